@@ -1,0 +1,1 @@
+"""Streaming online evaluation: predictions and outcomes in, Prometheus gauges out."""

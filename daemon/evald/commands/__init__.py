@@ -1,0 +1,1 @@
+"""One thin module for each command. Heavy imports wait until a command runs."""

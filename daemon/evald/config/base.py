@@ -1,0 +1,63 @@
+"""What all sections of the config share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    WithJsonSchema,
+)
+
+from evald import limits
+from evald.times import parse_duration
+
+
+class Section(BaseModel):
+    """An unknown key is an error. A field's docstring is its description in the JSON Schema."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        hide_input_in_errors=True,  # it may be a secret
+    )
+
+
+def as_list(value: Any) -> Any:
+    """Lets a user write one item where a list is meant."""
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _as_name(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value).strip() if isinstance(value, str | int | float) else value
+
+
+def _beside_the_config(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder", Path())
+    return folder / path.expanduser()
+
+
+Duration = Annotated[
+    int,
+    BeforeValidator(lambda value: parse_duration(str(value))),
+    WithJsonSchema({"type": "string", "examples": ["5m", "24h", "30d"]}),
+]
+PositiveDuration = Annotated[Duration, Field(gt=0)]
+
+# A class, decision or version. YAML reads `0` and `true` as other types; here they are text.
+Name = Annotated[
+    str,
+    Field(min_length=1, max_length=limits.LABEL_LENGTH),
+    BeforeValidator(_as_name),
+    WithJsonSchema({"type": ["string", "number", "boolean"]}),
+]
+
+LocalPath = Annotated[Path, AfterValidator(_beside_the_config)]

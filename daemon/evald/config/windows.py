@@ -1,0 +1,52 @@
+"""The kinds of window."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from evald import limits
+from evald.config.base import Duration, Name, PositiveDuration, Section
+
+ALL = "all"
+
+
+class Window(Section):
+    """A duration such as `5m`, the word `all`, or a map with a name."""
+
+    name: Name
+    """The value of the label `window`."""
+    length: PositiveDuration | None = None
+    """How far back it reaches."""
+    by: Literal["pair", "prediction"] = "pair"
+    """Whether a pair counts from when it was completed, or from when its prediction was made."""
+    delay: Duration = 0
+    """With `by: prediction`, how long before the clock it ends, so that labels have had time."""
+    pairs: int | None = Field(None, ge=1, le=limits.COUNT_WINDOW_PAIRS)
+    """In place of a length: it holds this many of each version's latest pairs."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand(cls, value: Any) -> Any:
+        if not isinstance(value, str | int):
+            return value
+        return {"name": ALL} if value == ALL else {"name": value, "length": value}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        extents = (self.length is not None) + (self.pairs is not None)
+        if self.name == ALL and extents:
+            raise ValueError("the name `all` is kept for the window that never slides")
+        if self.name != ALL and extents != 1:
+            raise ValueError("a window needs either `length` or `pairs`")
+        if self.by == "prediction" and self.length is None:
+            raise ValueError("`by: prediction` needs a `length`")
+        if self.delay and self.by != "prediction":
+            raise ValueError("`delay` needs `by: prediction`")
+        return self
+
+    @property
+    def shape(self) -> str:
+        """What decides its contents: state is filed under this, so a new name loses nothing."""
+        if self.length is not None:
+            return f"{self.by}-{self.length}-{self.delay}"
+        return ALL if self.pairs is None else f"last-{self.pairs}"

@@ -1,0 +1,1 @@
+"""Built-in traffic: a river model on real data, late labels and an incident."""

@@ -1,0 +1,1 @@
+"""Events are aligned by arrival and joined into changes. No sockets, no wall clock."""

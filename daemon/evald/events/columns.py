@@ -1,0 +1,90 @@
+"""Decoded events, as plain columns that cross a process boundary at the speed of a copy.
+
+Text never travels in a column. An id is its 128-bit digest, so ids of any length cost the same and
+none is stored. A version or a slice value is its 64-bit digest, with the text beside it in `names`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest, xxh3_128_digest
+
+from evald.config.monitor import Monitor
+from evald.snapshot import Rejection
+
+Rows = NDArray[np.void]
+
+NO_LABEL = -1
+
+OUTCOME = np.dtype(
+    [
+        ("id", "V16"),
+        ("arrival", "<i8"),  # in a file, the `time`, or NO_TIME
+        ("time", "<i8"),  # the arrival, where none is given
+        ("label", "<i2"),  # an index into the classes; NO_LABEL withdraws
+        ("weight", "<f8"),
+        ("amount", "<f8"),  # NaN where none is given
+        ("corrects_only", "?"),
+    ]
+)
+
+
+def prediction_dtype(monitor: Monitor) -> np.dtype[np.void]:
+    return np.dtype(
+        [
+            ("id", "V16"),
+            ("arrival", "<i8"),
+            ("time", "<i8"),
+            ("version", "<u8"),
+            ("decision", "<i2"),  # an index into `all_decisions`
+            # Two classes: the positive one's score. More: one each. NaN where none is given.
+            ("scores", "<f8", (monitor.score_columns,)),
+            ("weight", "<f8"),
+            ("amount", "<f8"),
+            ("shadow", "?"),
+            ("holdout", "?"),
+            ("in_sample", "?"),
+            ("slices", "<u8", (len(monitor.slices),)),
+        ]
+    )
+
+
+def id_digest(text: str) -> bytes:
+    return xxh3_128_digest(text.encode())
+
+
+def name_digest(text: str) -> int:
+    return xxh3_64_intdigest(text.encode())
+
+
+@dataclass(frozen=True)
+class Events:
+    """Rows may come in any order: the engine sorts them by arrival, and keeps ties as they are."""
+
+    predictions: Rows
+    outcomes: Rows
+    names: dict[int, str] = field(default_factory=dict)
+    rejections: list[Rejection] = field(default_factory=list)
+    # By stream: records that hold nothing for this source, such as those that `where` passes over.
+    skipped: dict[str, int] = field(default_factory=dict)
+
+    @classmethod
+    def none(cls, monitor: Monitor) -> Self:
+        return cls(np.empty(0, prediction_dtype(monitor)), np.empty(0, OUTCOME))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        streams = {stream for part in parts for stream in part.skipped}
+        return cls(
+            np.concatenate([part.predictions for part in parts]),
+            np.concatenate([part.outcomes for part in parts]),
+            {digest: name for part in parts for digest, name in part.names.items()},
+            [rejection for part in parts for rejection in part.rejections],
+            {stream: sum(part.skipped.get(stream, 0) for part in parts) for stream in streams},
+        )
+
+    def __len__(self) -> int:
+        return len(self.predictions) + len(self.outcomes)

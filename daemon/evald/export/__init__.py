@@ -1,0 +1,1 @@
+"""A snapshot as Prometheus text, JSON, a table or a page."""

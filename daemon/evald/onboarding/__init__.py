@@ -1,0 +1,1 @@
+"""From a sample of real events to a config that is known to work."""

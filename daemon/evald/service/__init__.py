@@ -1,0 +1,1 @@
+"""The running daemon: its loop, its feeds and its web server."""

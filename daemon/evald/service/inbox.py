@@ -1,0 +1,71 @@
+"""Where HTTP requests wait for the engine."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+from evald.events.columns import Events
+from evald.times import SECOND
+
+PATIENCE = 5 * SECOND
+
+
+class BehindError(Exception):
+    """The engine could not take the events in time. None was counted, so send them again."""
+
+
+class StoppedError(Exception):
+    """evald is stopping, or cannot write its state. The events are safe to send again."""
+
+
+@dataclass(frozen=True)
+class Submission:
+    monitor: str
+    events: Events
+    arrival: int
+    durable: Future[None] = field(default_factory=Future)
+
+
+class Inbox:
+    def __init__(self) -> None:
+        self._waiting: list[Submission] = []
+        self._closed: str | None = None
+        self._changed = threading.Condition()
+
+    def submit(self, monitor: str, events: Events, arrival: int) -> Future[None]:
+        """Resolves once the events are durable, or fails with BehindError or StoppedError."""
+        submission = Submission(monitor, events, arrival)
+        submission.durable.set_running_or_notify_cancel()  # a client that hangs up cancels nothing
+        with self._changed:
+            if self._closed is None:
+                self._waiting.append(submission)
+                self._changed.notify()
+            else:
+                submission.durable.set_exception(StoppedError(self._closed))
+        return submission.durable
+
+    def wait(self, timeout_seconds: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._waiting, timeout_seconds)
+
+    def take(self, monitor: str, clock: int) -> list[Submission]:
+        """Those of a monitor that had arrived by this clock."""
+        return self._remove(lambda waiting: waiting.monitor == monitor and waiting.arrival <= clock)
+
+    def turn_away_overdue(self, now: int, behind: frozenset[str]) -> None:
+        """Events are applied in order of arrival, so a request cannot pass a Kafka backlog."""
+        for overdue in self._remove(lambda w: w.monitor in behind and now - w.arrival > PATIENCE):
+            overdue.durable.set_exception(BehindError("the monitor is behind on its Kafka topics"))
+
+    def close(self, why: str) -> None:
+        with self._changed:
+            self._closed = why
+        for submission in self._remove(lambda _: True):
+            submission.durable.set_exception(StoppedError(why))
+
+    def _remove(self, wanted: Callable[[Submission], bool]) -> list[Submission]:
+        with self._changed:
+            removed = [submission for submission in self._waiting if wanted(submission)]
+            self._waiting = [submission for submission in self._waiting if not wanted(submission)]
+        return removed

@@ -1,0 +1,55 @@
+"""What evald knows at one moment. Every output is drawn from these samples and nothing else."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+
+@dataclass(frozen=True, slots=True)
+class Metric:
+    """A family of series. A monitor's samples gain the label `monitor` when they are exported."""
+
+    name: str
+    help: str
+    labels: tuple[str, ...] = ()
+    kind: Literal["gauge", "counter"] = "gauge"
+
+    def sample(self, value: float, *labels: str) -> "Sample":
+        return Sample(self, labels, float(value))
+
+    def if_defined(self, value: float | None, *labels: str) -> list["Sample"]:
+        """What is undefined is left out: it is never 0 or NaN."""
+        return [] if value is None else [self.sample(value, *labels)]
+
+
+class Sample(NamedTuple):
+    metric: Metric
+    labels: tuple[str, ...]
+    value: float
+
+    @property
+    def named_labels(self) -> dict[str, str]:
+        return dict(zip(self.metric.labels, self.labels, strict=True))
+
+
+class Rejection(NamedTuple):
+    stream: Literal["predictions", "outcomes"]
+    reason: str  # a word from a small fixed set: it becomes a label
+    cause: str  # a sentence for a person, of bounded length, that never quotes an id or a payload
+    origin: str  # the file, `topic/partition` or `request`
+    position: int  # the line, the offset, or the place in the request
+    payload: str | None = None  # only where the source's config asks for it
+
+
+@dataclass(frozen=True)
+class MonitorSnapshot:
+    name: str
+    clock: int  # NO_TIME until something has a time
+    samples: list[Sample]
+    rejections: list[Rejection]  # the latest few, oldest first
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    monitors: list[MonitorSnapshot]
+    samples: list[Sample] = field(default_factory=list)  # of the process as a whole
+    problems: list[str] = field(default_factory=list)  # why it is not ready, if it is not

@@ -1,0 +1,1 @@
+"""Kafka, files and HTTP, read into batches of undecoded records."""

@@ -1,0 +1,47 @@
+"""Staged writes, and the checkpoint that makes them durable together."""
+
+from typing import Any
+
+from evald.state import codec
+from evald.state.store import Store
+
+
+class Shelf:
+    """One prefix of the store. What is put here reaches the store at the next `commit`."""
+
+    def __init__(
+        self, store: Store, prefix: bytes = b"", staged: dict[bytes, bytes | None] | None = None
+    ) -> None:
+        self.store = store
+        self.prefix = prefix
+        self.staged = {} if staged is None else staged  # shared with every shelf under the root
+
+    def under(self, name: str) -> "Shelf":
+        return Shelf(self.store, self._key(name) + b"/", self.staged)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        key = self._key(name)
+        packed = self.staged[key] if key in self.staged else self.store.get_many([key])[0]
+        return default if packed is None else codec.unpack(packed)
+
+    def committed(self) -> dict[str, Any]:
+        """All that the last checkpoint left under this prefix, for reading at start."""
+        start = len(self.prefix)
+        return {k[start:].decode(): codec.unpack(v) for k, v in self.store.scan(self.prefix)}
+
+    def put(self, name: str, value: Any) -> None:
+        self.staged[self._key(name)] = codec.pack(value)
+
+    def delete(self, name: str) -> None:
+        self.staged[self._key(name)] = None
+
+    def clear(self) -> None:
+        """Deletes all that the last checkpoint left under this prefix."""
+        self.staged.update(dict.fromkeys(key for key, _ in self.store.scan(self.prefix)))
+
+    def commit(self) -> None:
+        self.store.write(self.staged)
+        self.staged.clear()
+
+    def _key(self, name: str) -> bytes:
+        return self.prefix + name.encode()

@@ -1,0 +1,32 @@
+"""The store's protocol, and its form in memory."""
+
+from collections.abc import Iterator, Mapping
+from typing import Protocol
+
+
+class Store(Protocol):
+    def get_many(self, keys: list[bytes]) -> list[bytes | None]: ...
+
+    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """Every key with this prefix, and its value, in order of key."""
+
+    def write(self, changes: Mapping[bytes, bytes | None]) -> None:
+        """All or nothing, and durable on return. None deletes."""
+
+
+class MemoryStore:
+    def __init__(self) -> None:
+        self._values: dict[bytes, bytes] = {}
+
+    def get_many(self, keys: list[bytes]) -> list[bytes | None]:
+        return list(map(self._values.get, keys))
+
+    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        return iter(sorted(item for item in self._values.items() if item[0].startswith(prefix)))
+
+    def write(self, changes: Mapping[bytes, bytes | None]) -> None:
+        for key, value in changes.items():
+            if value is None:
+                self._values.pop(key, None)
+            else:
+                self._values[key] = value

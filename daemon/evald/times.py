@@ -1,0 +1,47 @@
+"""Instants and durations. Inside evald both are whole microseconds; instants count from 1970."""
+
+import re
+import time
+from datetime import UTC, datetime, timedelta
+
+MILLISECOND = 1_000
+SECOND = 1_000_000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+
+# Before every real instant, yet far enough from overflow that durations can be taken from it.
+NO_TIME = -(2**62)
+
+_UNITS = {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND}
+_LONGEST = 1000 * 365 * DAY
+
+
+def wall_clock() -> int:
+    return time.time_ns() // 1_000
+
+
+def parse_duration(text: str) -> int:
+    if not re.fullmatch(r"([0-9]{1,12}[wdhms])+", text):
+        raise ValueError(f"{text!r} is not a duration such as 90s, 5m, 1h30m, 30d or 2w")
+    total = sum(int(n) * _UNITS[unit] for n, unit in re.findall(r"([0-9]+)(.)", text))
+    if total > _LONGEST:
+        raise ValueError(f"{text} is longer than 1,000 years")
+    return total
+
+
+def format_duration(duration: int) -> str:
+    """In the two largest units, for people: 90 minutes is `1h30m`."""
+    if duration < SECOND:
+        return f"{duration / SECOND:.2g}s"
+    parts = []
+    for unit in "dhms":
+        count, duration = divmod(duration, _UNITS[unit])
+        if count or parts:
+            parts.append(f"{count}{unit}" if count else "")
+    return "".join(parts[:2])
+
+
+def format_instant(instant: int) -> str:
+    moment = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=instant)
+    return moment.isoformat(timespec="seconds").replace("+00:00", "Z")

@@ -1,0 +1,1 @@
+"""Changes become windows, slices and detectors, and those a snapshot."""
