@@ -42,7 +42,7 @@ class Feed(Protocol):
     def start(self, bookmarks: Mapping[str, Bookmark]) -> None: ...
 
     def poll(self, timeout_seconds: float) -> Delivery | None:
-        """Each monitor gets several a second, even with no traffic, and one when a problem starts."""
+        """Each monitor gets a few a second, even with no traffic and while it has a problem."""
 
     def committed(self, bookmarks: Mapping[str, Bookmark]) -> None:
         """These are now durable. It must not block."""
