@@ -1,0 +1,61 @@
+"""A snapshot as nested maps, in which every number has a short path.
+
+`evald_recall{monitor="fraud", version="v1", window="1h", class="legit"}` is found at
+`.monitors.fraud.versions.v1.windows["1h"].recall.legit`. What is undefined is absent.
+"""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from evald.snapshot import MonitorSnapshot, Rejection, Sample, Snapshot
+from evald.times import NO_TIME, format_instant
+
+# These labels come before a metric's name, and all others after it, in their own order.
+_GROUPS = {"version": "versions", "window": "windows"}
+
+
+def report(snapshot: Snapshot) -> dict[str, Any]:
+    return {
+        "monitors": {monitor.name: monitor_report(monitor) for monitor in snapshot.monitors},
+        "problems": snapshot.problems,
+        **nest(snapshot.samples),
+    }
+
+
+def monitor_report(monitor: MonitorSnapshot) -> dict[str, Any]:
+    return {
+        "clock": None if monitor.clock == NO_TIME else format_instant(monitor.clock),
+        "versions": {},
+        **nest(monitor.samples),
+        "rejections": [rejection_report(rejection) for rejection in monitor.rejections],
+    }
+
+
+def rejection_report(rejection: Rejection) -> dict[str, Any]:
+    return {key: value for key, value in rejection._asdict().items() if value is not None}
+
+
+def nest(samples: Iterable[Sample]) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for sample in samples:
+        if math.isfinite(sample.value):
+            *branches, leaf = _path(sample)
+            node = tree
+            for branch in branches:
+                node = node.setdefault(branch, {})
+            node[leaf] = int(sample.value) if _is_count(sample.value) else sample.value
+    return tree
+
+
+def _path(sample: Sample) -> list[str]:
+    labels = sample.named_labels
+    path = []
+    for label, group in _GROUPS.items():
+        if label in labels:
+            path += [group, labels.pop(label)]
+    return [*path, sample.metric.name.removeprefix("evald_"), *labels.values()]
+
+
+def _is_count(value: float) -> bool:
+    return value.is_integer() and abs(value) < 2**53

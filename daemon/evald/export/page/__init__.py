@@ -1,0 +1,94 @@
+"""The page: one file that holds its own styles, scripts and numbers, and loads nothing."""
+
+import base64
+import hashlib
+import json
+import math
+from collections.abc import Sequence
+from importlib.resources import files
+from string import Template
+from typing import Any
+
+from evald.config.monitor import Monitor
+from evald.config.root import Config
+from evald.export.json_report import monitor_report
+from evald.export.page.history import POINTS, History
+from evald.snapshot import Snapshot
+from evald.times import NO_TIME, SECOND
+
+# They share one scope, and each may use those before it.
+_SCRIPTS = ["main.js"]
+
+
+def render(snapshot: Snapshot, config: Config, history: Sequence[Snapshot] = ()) -> str:
+    """A page to save. `history` is earlier snapshots, oldest first, for the time charts."""
+    kept = History(config)
+    for earlier in history[:: math.ceil(len(history) / POINTS) or 1]:
+        kept.record(earlier)
+    return document(content(snapshot, config, kept), live=False)
+
+
+def content(
+    snapshot: Snapshot, config: Config, history: History, since_seconds: float = -math.inf
+) -> dict[str, Any]:
+    """All that the scripts draw. Of the config it takes nothing that could be a secret."""
+    return {
+        "names": list(config.monitors),
+        "problems": snapshot.problems,
+        "monitors": [
+            {
+                "name": monitor.name,
+                "time": None if monitor.clock == NO_TIME else monitor.clock / SECOND,
+                "setup": _setup(config.monitors[monitor.name]),
+                "report": monitor_report(monitor),
+                "history": history.points(monitor.name, since_seconds),
+            }
+            for monitor in snapshot.monitors
+        ],
+    }
+
+
+def document(content: dict[str, Any], *, live: bool) -> str:
+    style = _read("page.css")
+    library = _read("vendor/chart.umd.min.js")
+    script = "\n".join(_read(f"scripts/{name}") for name in _SCRIPTS)
+    policy = [
+        "default-src 'none'",
+        "base-uri 'none'",
+        "form-action 'none'",
+        "img-src data:",
+        f"style-src {_allow(style)}",
+        f"script-src {_allow(library)} {_allow(script)}",
+        *(["connect-src 'self'"] if live else []),
+    ]
+    return Template(_read("page.html")).substitute(
+        policy="; ".join(policy),
+        style=style,
+        library=library,
+        script=script,
+        # With no `<` left in it, no text of a user's can end the element that holds it.
+        content=json.dumps(content | {"live": live}).replace("<", "\\u003c"),
+    )
+
+
+def _setup(monitor: Monitor) -> dict[str, Any]:
+    positive = monitor.positive_index
+    return {
+        "classes": monitor.classes,
+        "decisions": monitor.all_decisions,
+        "positive": None if positive is None else monitor.classes[positive],
+        "unobserved": [monitor.all_decisions[index] for index in monitor.unobserved_indexes],
+        "raw_scores": monitor.score_type == "raw",
+        "windows": [
+            {"name": window.name, "seconds": window.length and window.length / SECOND}
+            for window in monitor.windows
+        ],
+    }
+
+
+def _read(name: str) -> str:
+    return files(__name__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _allow(inline: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(inline.encode()).digest()).decode()}'"
