@@ -1,0 +1,75 @@
+"""Who may read and who may write."""
+
+import hmac
+import ipaddress
+import re
+from collections.abc import Iterable
+
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from evald.config.http import Http
+from evald.errors import EvaldError
+
+
+def read_token(http: Http) -> bytes | None:
+    if http.token_file is not None:
+        try:
+            token = http.token_file.read_bytes().strip()
+        except OSError as error:
+            raise EvaldError(f"cannot read {http.token_file}: {error.strerror}") from error
+    elif http.token is not None:
+        token = http.token.get_secret_value().strip().encode()
+    else:
+        return None
+    if not re.fullmatch(rb"[!-~]+", token):
+        raise EvaldError("the token under `http` must be one word of printable ASCII, not empty")
+    return token
+
+
+def check_writer(headers: Headers, token: bytes | None) -> None:
+    # Browsers mark every post in one of these ways, and evald's own page never posts.
+    if "origin" in headers or headers.get("sec-fetch-site", "none") != "none":
+        raise HTTPException(403, "a web page may not post events")
+    if token is None:
+        return
+    scheme, _, offered = headers.get("authorization", "").partition(" ")
+    matches = hmac.compare_digest(offered.strip().encode("latin-1"), token)
+    if scheme.lower() != "bearer" or not matches:
+        raise HTTPException(
+            401,
+            "writing needs `Authorization: Bearer` with the token from the config",
+            {"WWW-Authenticate": "Bearer"},
+        )
+
+
+class KnownHosts:
+    """Stops DNS rebinding, in which a site points its own name at this server to get past the
+    browser's same-origin rule. No site can own an address or `localhost`, so those always pass.
+    """
+
+    def __init__(self, app: ASGIApp, names: Iterable[str]) -> None:
+        self._app = app
+        self._names = {"localhost", *map(_host_name, names)}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        name = _host_name(Headers(scope=scope).get("host", "localhost"))
+        if name in self._names or _is_address(name):
+            await self._app(scope, receive, send)
+        else:
+            cause = f"evald does not answer to the name {name[:255]!r}: list it in `http.hosts`"
+            await JSONResponse({"error": cause}, 403)(scope, receive, send)
+
+
+def _host_name(host: str) -> str:
+    return re.sub(r":[0-9]*$", "", host).strip("[]").lower()
+
+
+def _is_address(name: str) -> bool:
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,108 @@
+"""HTTP input: a request is answered 200 only once its events are durable."""
+
+import asyncio
+from typing import Any
+
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+
+from evald import limits
+from evald.config.root import Config
+from evald.events.columns import Events
+from evald.events.decoder import Decoder
+from evald.events.registry import RegistryUnavailableError
+from evald.service.inbox import BehindError, Inbox, StoppedError
+from evald.service.web.access import check_writer
+from evald.sources.http import TooManyRecordsError, read_request
+from evald.times import wall_clock
+
+BODY_SECONDS = 30.0
+REJECTIONS_LISTED = 1000
+
+_RETRY = {"Retry-After": "1"}
+
+
+class Intake:
+    def __init__(self, config: Config, inbox: Inbox, token: bytes | None) -> None:
+        self._inbox = inbox
+        self._token = token
+        self._in_flight = 0
+        # One body at a time bounds the memory, and more threads would only share the GIL.
+        self._decoding = asyncio.Lock()
+        self._decoders: dict[tuple[str, str], list[Decoder]] = {}
+        for name, monitor in config.monitors.items():
+            for stream, source in monitor.sources:
+                if source.http:
+                    decoder = Decoder(monitor, stream, source, config.schema_registry)
+                    self._decoders.setdefault((name, stream), []).append(decoder)
+
+    async def post(self, request: Request) -> Response:
+        check_writer(request.headers, self._token)
+        monitor, stream = request.path_params["monitor"], request.path_params["stream"]
+        if (monitor, stream) not in self._decoders:
+            raise HTTPException(404, "no source with `http: true` is configured at this path")
+        if self._in_flight >= limits.REQUESTS_IN_FLIGHT:
+            raise HTTPException(429, f"{self._in_flight} requests are in flight already", _RETRY)
+        self._in_flight += 1
+        try:
+            events = await self._deliver(request, monitor, stream)
+        except TooManyRecordsError as error:
+            raise HTTPException(413, str(error)) from error
+        except BehindError as error:
+            raise HTTPException(429, str(error), _RETRY) from error
+        except (StoppedError, RegistryUnavailableError) as error:
+            raise HTTPException(503, str(error), _RETRY) from error
+        finally:
+            self._in_flight -= 1
+        return JSONResponse(_receipt(events, stream))
+
+    async def _deliver(self, request: Request, monitor: str, stream: str) -> Events:
+        body = await _read_body(request)
+        arrival = wall_clock()
+
+        def decode() -> Events:
+            records = read_request(body, request.headers.raw, arrival)
+            decoders = self._decoders[monitor, stream]
+            return Events.concatenate([decoder.decode(records, arrival) for decoder in decoders])
+
+        async with self._decoding:
+            events = await asyncio.to_thread(decode)
+        await asyncio.wrap_future(self._inbox.submit(monitor, events, arrival))
+        return events
+
+
+async def _read_body(request: Request) -> bytes:
+    if request.headers.get("content-encoding", "identity").lower() != "identity":
+        raise HTTPException(415, "send the body uncompressed, with no Content-Encoding")
+    _check_size(int(request.headers.get("content-length", 0)))
+    body = bytearray()
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            async for chunk in request.stream():
+                body += chunk
+                _check_size(len(body))
+    except TimeoutError:
+        cause = f"the body did not arrive within {BODY_SECONDS:g} seconds"
+        raise HTTPException(408, cause, {"Connection": "close"}) from None
+    except ClientDisconnect:
+        raise HTTPException(400, "the connection closed before the body's end") from None
+    return bytes(body)
+
+
+def _check_size(size: int) -> None:
+    if size > limits.REQUEST_BYTES:
+        raise HTTPException(413, f"a request may hold {limits.REQUEST_BYTES:,} bytes at most")
+
+
+def _receipt(events: Events, stream: str) -> dict[str, Any]:
+    listed = sorted(events.rejections, key=lambda rejection: rejection.position)[:REJECTIONS_LISTED]
+    return {
+        "accepted": len(events.predictions if stream == "predictions" else events.outcomes),
+        "skipped": events.skipped.get(stream, 0),
+        "rejected": len(events.rejections),
+        "rejections": [
+            {"position": rejection.position, "reason": rejection.reason, "cause": rejection.cause}
+            for rejection in listed
+        ],
+    }

@@ -1,0 +1,143 @@
+"""Binding the address, and serving it from a thread."""
+
+import asyncio
+import ipaddress
+import socket
+import ssl
+import threading
+from collections.abc import Callable, Sequence
+from typing import Self
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.gzip import GZipMiddleware
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from evald.config.http import ServerTls
+from evald.config.root import Address, Config
+from evald.errors import EvaldError
+from evald.export.page.history import FINEST_STEP, History
+from evald.service.inbox import Inbox
+from evald.service.web.access import KnownHosts, read_token
+from evald.service.web.intake import Intake
+from evald.service.web.readings import Readings
+from evald.snapshot import Snapshot
+from evald.times import SECOND
+
+_GRACE_SECONDS = 3
+
+
+class WebServer:
+    """Binds on entry. `history` is earlier snapshots, oldest first, for the page's time charts."""
+
+    address: Address
+
+    def __init__(
+        self,
+        config: Config,
+        latest: Callable[[], Snapshot],
+        inbox: Inbox,
+        history: Sequence[Snapshot] = (),
+    ) -> None:
+        self._config = config
+        self._latest = latest
+        self._inbox = inbox
+        self._history = History(config)
+        for snapshot in history:
+            self._history.record(snapshot)
+
+    @property
+    def url(self) -> str:
+        return f"{'https' if self._config.http.tls else 'http'}://{self.address}"
+
+    def __enter__(self) -> Self:
+        host, port = self._config.listen
+        try:
+            family, _, _, _, place = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+            self._server = self._build(ipaddress.ip_address(place[0]).is_loopback)
+            listener = socket.create_server(place, family=family)
+        except OSError as error:
+            cause = error.strerror
+            raise EvaldError(f"cannot listen on {self._config.listen}: {cause}") from error
+        # Else a response's body waits some 40 ms for the client to acknowledge its head.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.address = Address(host, listener.getsockname()[1])
+        self._thread = threading.Thread(
+            target=lambda: asyncio.run(self._serve(listener)), name="web", daemon=True
+        )
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._server.should_exit = True
+        self._thread.join()
+
+    def _build(self, on_loopback: bool) -> uvicorn.Server:
+        tls = self._config.http.tls
+        context = None if tls is None else _tls_context(tls)
+        options = uvicorn.Config(
+            self._application(on_loopback),
+            ssl_context_factory=None if context is None else lambda *_: context,
+            timeout_graceful_shutdown=_GRACE_SECONDS,
+            lifespan="off",
+            ws="none",
+            proxy_headers=False,
+            server_header=False,
+            access_log=False,
+            log_config=None,
+            log_level="error",  # it warns of each malformed request, at any rate
+        )
+        return uvicorn.Server(options)
+
+    def _application(self, on_loopback: bool) -> Starlette:
+        config = self._config
+        token = read_token(config.http)
+        takes_events = any(s.http for m in config.monitors.values() for _, s in m.sources)
+        if takes_events and token is None and not on_loopback:
+            raise EvaldError(
+                f"anyone who can reach {config.listen} could post events: "
+                "set `http.token` or `http.token_file`, or listen on 127.0.0.1"
+            )
+        intake = Intake(config, self._inbox, token)
+        middleware = [Middleware(GZipMiddleware, compresslevel=1)]
+        if on_loopback or config.http.hosts:
+            middleware.append(Middleware(KnownHosts, [config.listen.host, *config.http.hosts]))
+        return Starlette(
+            routes=[
+                *Readings(config, self._latest, self._history).routes(),
+                Route("/v1/{monitor}/{stream}", intake.post, methods=["POST"]),
+            ],
+            middleware=middleware,
+            exception_handlers={HTTPException: _explain},
+        )
+
+    async def _serve(self, listener: socket.socket) -> None:
+        sampling = asyncio.create_task(self._sample())
+        await self._server.serve([listener])
+        sampling.cancel()
+
+    async def _sample(self) -> None:
+        while True:
+            await asyncio.to_thread(self._history.record, self._latest())
+            await asyncio.sleep(FINEST_STEP / SECOND)
+
+
+def _tls_context(tls: ServerTls) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    try:
+        context.load_cert_chain(tls.cert_file, tls.key_file, password="")  # never prompt for one
+    except OSError as error:
+        raise EvaldError(
+            f"`http.tls` needs a PEM certificate in {tls.cert_file} and its key, "
+            f"with no passphrase, in {tls.key_file}: {error.strerror}"
+        ) from error
+    return context
+
+
+async def _explain(_: Request, error: Exception) -> Response:
+    assert isinstance(error, HTTPException)
+    return JSONResponse({"error": error.detail}, error.status_code, error.headers)
