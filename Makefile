@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: demo test lint bench simulate prometheus-rule constraints
+
+demo: .venv/.runtime
+	$(BIN)/evald demo $(ARGS)
+
+test: .venv/.dev
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.dev
+	$(BIN)/python -m tests.bench $(ARGS)
+
+simulate: .venv/.dev
+	$(BIN)/python -m tests.simulation --seeds 10000 $(ARGS)
+
+# A PrometheusRule's spec is a rules file, indented.
+RULE := deploy/kubernetes/prometheusrule.yaml
+prometheus-rule:
+	printf '%s\n' '# Written by `make prometheus-rule` from deploy/prometheus/rules.yml.' \
+	  'apiVersion: monitoring.coreos.com/v1' 'kind: PrometheusRule' \
+	  'metadata:' '  name: evald' 'spec:' > $(RULE)
+	sed 's/^./  &/' deploy/prometheus/rules.yml >> $(RULE)
+
+# Pins the newest versions. Use the oldest Python that evald supports.
+constraints:
+	scratch=$$(mktemp -d) && trap 'rm -rf "$$scratch"' EXIT && \
+	  $(PYTHON) -m venv "$$scratch" && \
+	  "$$scratch/bin/pip" install --quiet -e '.[dev]' && \
+	  "$$scratch/bin/pip" freeze --exclude-editable > constraints.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("evald needs Python 3.11 or later: try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv || { rm -rf .venv; exit 1; }
+
+.venv/.runtime: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e .
+	@touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e '.[dev]'
+	@touch $@ .venv/.runtime
