@@ -1,1 +1,92 @@
-"""The arithmetic of online evaluation."""
+"""The arithmetic of online evaluation: arrays in, numbers out. What is undefined is None."""
+
+from metrics_core.batches import Keyed, Pairs
+from metrics_core.calibration import (
+    Calibration,
+    brier_score,
+    calibration_error,
+    log_loss,
+    reliability,
+)
+from metrics_core.comparison import Difference, paired, unpaired
+from metrics_core.confusion import Confusion
+from metrics_core.cost import (
+    CostMatrix,
+    baseline_cost,
+    cell_costs,
+    expected_cost,
+    expected_cost_stderr,
+    prior_expected_cost,
+    total_cost,
+)
+from metrics_core.evaluation import Evaluation
+from metrics_core.forecast import CostGap, Forecast, cost_gap, predicted_cost
+from metrics_core.keyed import KeyedSums
+from metrics_core.ranking import FPR_GRID, Roc, roc
+from metrics_core.rates import (
+    accuracy,
+    balanced_accuracy,
+    effective_size,
+    error_rate,
+    f1,
+    false_positive_rate,
+    kappa,
+    macro,
+    mcc,
+    precision,
+    precision_stderr,
+    recall,
+    recall_stderr,
+)
+from metrics_core.sketch import ScoreSketch
+from metrics_core.summary import Summary
+from metrics_core.threshold import THRESHOLD_GRID, Advice, advise, cost_curve
+
+__all__ = [
+    "FPR_GRID",
+    "THRESHOLD_GRID",
+    "Advice",
+    "Calibration",
+    "Confusion",
+    "CostGap",
+    "CostMatrix",
+    "Difference",
+    "Evaluation",
+    "Forecast",
+    "Keyed",
+    "KeyedSums",
+    "Pairs",
+    "Roc",
+    "ScoreSketch",
+    "Summary",
+    "accuracy",
+    "advise",
+    "balanced_accuracy",
+    "baseline_cost",
+    "brier_score",
+    "calibration_error",
+    "cell_costs",
+    "cost_curve",
+    "cost_gap",
+    "effective_size",
+    "error_rate",
+    "expected_cost",
+    "expected_cost_stderr",
+    "f1",
+    "false_positive_rate",
+    "kappa",
+    "log_loss",
+    "macro",
+    "mcc",
+    "paired",
+    "precision",
+    "precision_stderr",
+    "predicted_cost",
+    "prior_expected_cost",
+    "recall",
+    "recall_stderr",
+    "reliability",
+    "roc",
+    "total_cost",
+    "unpaired",
+]

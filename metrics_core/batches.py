@@ -1,0 +1,138 @@
+"""What summaries take in: rows, as parallel arrays."""
+
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from metrics_core.summary import Floats, Ints
+
+# The five sums, with w the weight and a the amount. The first two price a cell under any cost
+# matrix, and the other three give the variance of that price.
+W, WA, WW, WWA, WWAA = range(5)
+
+
+class Weighted:
+    """Rows that each have a weight (1 by default) and an amount (0 by default)."""
+
+    def __init__(self, rows: int, weight: ArrayLike | None, amount: ArrayLike | None) -> None:
+        self.weight: Floats = np.ones(rows) if weight is None else _column("weight", weight, rows)
+        self.amount: Floats = np.zeros(rows) if amount is None else _column("amount", amount, rows)
+        if not ((self.weight >= 0) & np.isfinite(self.weight + self.amount)).all():
+            raise ValueError("weights and amounts must be finite, and no weight negative")
+
+    def __len__(self) -> int:
+        return len(self.weight)
+
+    @cached_property
+    def terms(self) -> Floats:
+        """What each row adds to the five sums, with shape (5, rows)."""
+        w, wa = self.weight, self.weight * self.amount
+        return np.array([w, wa, w * w, w * wa, wa * wa])
+
+
+class Pairs(Weighted):
+    """Predictions with their truth. Classes and decisions are indexes, the classes first.
+
+    `scores` has the positive's score for two classes, else a column for each class. A row of NaN
+    stands for a pair that has no score.
+
+    >>> pairs = Pairs([0, 0, 1, 1, 1], [0, 1, 1, 1, 0], scores=[0.1, 0.6, 0.8, np.nan, 0.3])
+    >>> len(pairs), len(pairs.scored), len(pairs[pairs.actual == 1])
+    (5, 4, 3)
+    """
+
+    def __init__(
+        self,
+        actual: ArrayLike,
+        predicted: ArrayLike,
+        scores: ArrayLike | None = None,
+        weight: ArrayLike | None = None,
+        amount: ArrayLike | None = None,
+    ) -> None:
+        rows = np.size(actual)
+        super().__init__(rows, weight, amount)
+        self.actual = _integers("actual", actual, rows)
+        self.predicted = _integers("predicted", predicted, rows)
+        table = np.full(rows, np.nan) if scores is None else np.asarray(scores, np.float64)
+        self.scores: Floats = table[:, None] if table.ndim == 1 else table
+        if self.scores.ndim != 2 or len(self.scores) != rows:
+            raise ValueError(f"scores has shape {table.shape}, but there are {rows} rows")
+
+    def __getitem__(self, rows: slice | NDArray[Any]) -> Self:
+        columns = self.actual, self.predicted, self.scores, self.weight, self.amount
+        return type(self)(*(column[rows] for column in columns))
+
+    @cached_property
+    def lacks_score(self) -> NDArray[np.bool_]:
+        lacking: NDArray[np.bool_] = np.isnan(self.scores).any(axis=1)
+        return lacking if self.scores.size else np.ones(len(self), np.bool_)
+
+    @property
+    def scored(self) -> Self:
+        """The pairs that have a score."""
+        return self if self._all_scored else self[~self.lacks_score]
+
+    @cached_property
+    def _all_scored(self) -> bool:
+        return not self.lacks_score.any()
+
+    def probabilities(self, classes: int, positive: int | None) -> Floats:
+        """The scores as a probability for each class, with shape (classes, rows)."""
+        if not len(self):
+            return np.empty((classes, 0))
+        if self.scores.min() < 0 or self.scores.max() > 1:
+            raise ValueError("a probability lies outside [0, 1]")
+        if self.scores.shape[1] == classes:
+            return self.scores.T
+        if (self.scores.shape[1], classes) != (1, 2):
+            raise ValueError(f"scores has {self.scores.shape[1]} columns for {classes} classes")
+        score = self.scores[:, 0]
+        return np.array([score, 1 - score] if positive == 0 else [1 - score, score])
+
+
+class Keyed(Weighted):
+    """Rows that each belong under an integer key.
+
+    >>> len(Keyed([7, 7, 3, 7, 9], amount=[10, 20, 5, 30, 1]))
+    5
+    """
+
+    def __init__(
+        self, keys: ArrayLike, weight: ArrayLike | None = None, amount: ArrayLike | None = None
+    ) -> None:
+        rows = np.size(keys)
+        super().__init__(rows, weight, amount)
+        self.keys = _integers("keys", keys, rows)
+
+    def __getitem__(self, rows: slice | NDArray[Any]) -> Self:
+        return type(self)(self.keys[rows], self.weight[rows], self.amount[rows])
+
+
+def positive_class(classes: int, positive: int | None) -> int | None:
+    """Two classes have a positive one, by default the second. More have none."""
+    if classes != 2:
+        return None
+    if positive not in (None, 0, 1):
+        raise ValueError(f"the positive of two classes is 0 or 1, not {positive!r}")
+    return 1 if positive is None else int(positive)
+
+
+def sum_by(groups: Ints, terms: Floats, size: int) -> Floats:
+    """Adds up terms of shape (sums, rows) by each row's group, into shape (size, sums)."""
+    return np.array([np.bincount(groups, term, size) for term in terms], np.float64).T
+
+
+def _column(name: str, values: ArrayLike, rows: int, dtype: Any = np.float64) -> NDArray[Any]:
+    column = np.asarray(values, dtype)
+    if column.shape != (rows,):
+        raise ValueError(f"{name} has shape {column.shape}, but there are {rows} rows")
+    return column
+
+
+def _integers(name: str, values: ArrayLike, rows: int) -> Ints:
+    column = _column(name, values, rows, None)
+    if rows and column.dtype.kind not in "biu":
+        raise ValueError(f"{name} must hold integers, not {column.dtype}")
+    return column.astype(np.int64, copy=False)

@@ -1,0 +1,115 @@
+"""What the decisions in a confusion matrix cost."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from metrics_core.batches import WA, WW, WWA, WWAA, W
+from metrics_core.confusion import Confusion
+from metrics_core.summary import Floats, ratio
+
+NamedCosts = Mapping[tuple[Any, Any], float | tuple[float, float]]
+
+
+class CostMatrix:
+    """An event costs `fixed + per_amount * amount`, both indexed [class, decision].
+
+    >>> from metrics_core import Pairs
+    >>> costs = CostMatrix.named(
+    ...     ["legit", "fraud"], {("legit", "fraud"): 5, ("fraud", "legit"): (15, 1)}
+    ... )
+    >>> confusion = Confusion(2)
+    >>> confusion.add(Pairs([0, 0, 1, 1, 0], [0, 1, 1, 0, 0], amount=[9, 20, 70, 100, 35]))
+    >>> total_cost(confusion, costs), expected_cost(confusion, costs)
+    (120.0, 24.0)
+    """
+
+    def __init__(self, fixed: ArrayLike, per_amount: ArrayLike = 0) -> None:
+        self.fixed: Floats = np.array(fixed, np.float64)
+        self.per_amount: Floats = np.full(self.fixed.shape, per_amount, np.float64)
+        if self.fixed.ndim != 2 or not np.isfinite([self.fixed, self.per_amount]).all():
+            raise ValueError("costs must be finite numbers, indexed [class, decision]")
+
+    @classmethod
+    def zero_one(cls, classes: int, decisions: int | None = None) -> Self:
+        """Every error costs 1, so that the expected cost is the error rate."""
+        return cls(1 - np.eye(classes, decisions))
+
+    @classmethod
+    def named(
+        cls,
+        classes: Sequence[Hashable],
+        cells: NamedCosts,
+        other_decisions: Sequence[Hashable] = (),
+    ) -> Self:
+        """From `{(actual, predicted): fixed or (fixed, per_amount)}`. Other errors cost 1."""
+        decisions = [*classes, *other_decisions]
+        fixed = 1 - np.eye(len(classes), len(decisions))
+        per_amount = np.zeros_like(fixed)
+        for (actual, predicted), cost in cells.items():
+            if actual not in classes or predicted not in decisions:
+                raise ValueError(f"no cell has actual {actual!r} and predicted {predicted!r}")
+            cell = classes.index(actual), decisions.index(predicted)
+            fixed[cell], per_amount[cell] = cost if isinstance(cost, tuple) else (cost, 0)
+        return cls(fixed, per_amount)
+
+
+def weighted_costs(sums: Floats, fixed: Floats, per_amount: Floats) -> Floats:
+    """Σ w × cost for each cell, from its five sums."""
+    return fixed * sums[..., W] + per_amount * sums[..., WA]
+
+
+def squared_costs(sums: Floats, fixed: Floats, per_amount: Floats) -> Floats:
+    """Σ (w × cost)² for each cell, from its five sums."""
+    squares = (
+        fixed**2 * sums[..., WW]
+        + 2 * fixed * per_amount * sums[..., WWA]
+        + per_amount**2 * sums[..., WWAA]
+    )
+    return np.maximum(squares, 0)
+
+
+def cell_costs(confusion: Confusion, costs: CostMatrix) -> Floats:
+    if costs.fixed.shape != confusion.counts.shape:
+        raise ValueError(f"costs of shape {costs.fixed.shape} for cells {confusion.counts.shape}")
+    return weighted_costs(confusion.sums, costs.fixed, costs.per_amount)
+
+
+def total_cost(confusion: Confusion, costs: CostMatrix) -> float:
+    return float(cell_costs(confusion, costs).sum())
+
+
+def expected_cost(confusion: Confusion, costs: CostMatrix) -> float | None:
+    return ratio(total_cost(confusion, costs), confusion.weights.sum())
+
+
+def expected_cost_stderr(confusion: Confusion, costs: CostMatrix) -> float | None:
+    """For pairs drawn independently, each standing for as many events as its weight."""
+    mean, count = expected_cost(confusion, costs), confusion.count
+    if mean is None or count < 2:
+        return None
+    squares = squared_costs(confusion.sums, costs.fixed - mean, costs.per_amount).sum()
+    return ratio(math.sqrt(squares * count / (count - 1)), confusion.weights.sum())
+
+
+def baseline_cost(confusion: Confusion, costs: CostMatrix) -> float | None:
+    """The expected cost of the best decision that could be taken for every event alike."""
+    by_class = confusion.sums.sum(axis=1, keepdims=True)
+    by_decision = weighted_costs(by_class, costs.fixed, costs.per_amount).sum(axis=0)
+    return ratio(by_decision.min(), confusion.weights.sum())
+
+
+def prior_expected_cost(confusion: Confusion, costs: CostMatrix, priors: ArrayLike) -> float | None:
+    """Σ prior × the mean cost of the class. It needs a pair of each class that has a prior."""
+    shares = np.asarray(priors, np.float64)
+    if shares.shape != (confusion.classes,):
+        raise ValueError(f"there must be a prior for each of the {confusion.classes} classes")
+    weights = confusion.weights.sum(axis=1)[shares > 0]
+    if not weights.all():
+        return None
+    return float(
+        shares[shares > 0] @ (cell_costs(confusion, costs).sum(axis=1)[shares > 0] / weights)
+    )

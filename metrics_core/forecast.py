@@ -1,0 +1,87 @@
+"""What decisions will cost if the model's probabilities are right, and whether they were."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from metrics_core.batches import Pairs, W, positive_class
+from metrics_core.cost import CostMatrix, expected_cost, squared_costs, weighted_costs
+from metrics_core.summary import Floats, Ints, Table, ratio
+
+if TYPE_CHECKING:
+    from metrics_core.evaluation import Evaluation
+
+
+class Forecast(Table[Pairs]):
+    """The confusion matrix that the probabilities foretell. It never looks at `actual`.
+
+    Its sums are indexed [decision, class]: each prediction is shared out among the classes.
+
+    >>> forecast = Forecast(2)
+    >>> forecast.add(Pairs([0] * 5, [0, 0, 0, 1, 1], scores=[0, 0.25, 0.25, 0.5, 1]))
+    >>> predicted_cost(forecast, CostMatrix.zero_one(2))
+    0.2
+    """
+
+    def __init__(
+        self, classes: int, decisions: int | None = None, positive: int | None = None
+    ) -> None:
+        self.classes = classes
+        self.decisions = classes if decisions is None else decisions
+        self.positive = positive_class(classes, positive)
+        super().__init__((self.decisions,), (classes, 5))
+
+    @property
+    def _arguments(self) -> tuple[Any, ...]:
+        return self.classes, self.decisions, self.positive
+
+    def _tabulate(self, batch: Pairs) -> tuple[Ints, Floats]:
+        pairs = batch.scored
+        probabilities = pairs.probabilities(self.classes, self.positive)
+        counts = np.bincount(pairs.predicted, minlength=self.decisions)
+        if len(counts) > self.decisions:
+            raise ValueError(f"a prediction lies outside the {self.decisions} decisions")
+        sums = np.zeros(self.sums.shape)
+        for decision in counts.nonzero()[0]:
+            rows = (pairs.predicted == decision).nonzero()[0]
+            sums[decision] = probabilities.take(rows, axis=1) @ pairs.terms.take(rows, axis=1).T
+        return counts, sums
+
+
+@dataclass(frozen=True)
+class CostGap:
+    """The expected cost of the same pairs, by their probabilities and by their truth."""
+
+    predicted: float
+    realised: float
+    stderr: float  # of their difference, if the model is calibrated
+
+
+def predicted_cost(forecast: Forecast, costs: CostMatrix) -> float | None:
+    """The mean of Σ p(class) × cost(class, decision)."""
+    total = weighted_costs(forecast.sums, costs.fixed.T, costs.per_amount.T).sum()
+    return ratio(total, forecast.sums[..., W].sum())
+
+
+def cost_gap(evaluation: Evaluation, costs: CostMatrix) -> CostGap | None:
+    """The standard error comes from the probabilities, so it is sound before the first error.
+
+    A variance is at most the mean square about any point. Here that point is what the decision
+    costs for the class that it most often meets.
+    """
+    forecast = evaluation.forecast
+    if forecast is None:
+        return None
+    predicted, realised = predicted_cost(forecast, costs), expected_cost(evaluation.scored, costs)
+    if predicted is None or realised is None:
+        return None
+    usual = np.arange(forecast.decisions), forecast.sums[..., W].argmax(axis=1)
+    fixed, per_amount = (
+        part - part[usual][:, None] for part in (costs.fixed.T, costs.per_amount.T)
+    )
+    squares = squared_costs(forecast.sums, fixed, per_amount).sum()
+    return CostGap(predicted, realised, math.sqrt(squares) / float(evaluation.scored.weights.sum()))

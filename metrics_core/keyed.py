@@ -1,0 +1,75 @@
+"""Counts and sums under integer keys, for tables too sparse to lay out in full."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from metrics_core.batches import Keyed, sum_by
+from metrics_core.summary import Columns, Floats, Ints, Summary
+
+
+class KeyedSums(Summary[Keyed]):
+    """A count and the five sums for each key that has rows, in the order of the keys.
+
+    >>> tally = KeyedSums()
+    >>> tally.add(Keyed([7, 7, 3, 7, 9], amount=[10, 20, 5, 30, 1]))
+    >>> tally.take_back(Keyed([9], amount=[1]))
+    >>> tally.keys.tolist(), tally.counts.tolist(), tally.sums[:, 1].tolist()
+    ([3, 7], [1, 3], [5.0, 60.0])
+    """
+
+    def __init__(self) -> None:
+        self.keys: Ints = np.empty(0, np.int64)
+        self.counts: Ints = np.empty(0, np.int64)
+        self.sums: Floats = np.empty((0, 5))
+
+    @property
+    def count(self) -> int:
+        return int(self.counts.sum())
+
+    def rekey(self, new_keys: ArrayLike) -> Self:
+        """A copy in which `keys[i]` has become `new_keys[i]`. Keys that meet are added up."""
+        regrouped = type(self)()
+        regrouped._group(np.asarray(new_keys, np.int64), self.counts, self.sums)
+        return regrouped
+
+    def to_columns(self) -> dict[str, NDArray[Any]]:
+        return {"keys": self.keys.copy(), "counts": self.counts.copy(), "sums": self.sums.copy()}
+
+    def restore(self, columns: Columns) -> None:
+        self._group(columns["keys"], columns["counts"], columns["sums"])
+
+    def _apply(self, batch: Keyed, sign: int) -> None:
+        places = self._make_room(batch.keys)
+        self.counts = self.counts + sign * np.bincount(places, minlength=len(self.keys))
+        self.sums = self.sums + sign * sum_by(places, batch.terms, len(self.keys))
+        if sign < 0:
+            held = self.counts != 0
+            self.keys, self.counts, self.sums = self.keys[held], self.counts[held], self.sums[held]
+
+    def _make_room(self, keys: Ints) -> Ints:
+        """The place of each key, once those not seen before have been given one."""
+        places = self.keys.searchsorted(keys)
+        new = keys[self.keys.take(places, mode="clip") != keys] if len(self.keys) else keys
+        if not len(new):
+            return places
+        new = np.unique(new)
+        gaps = self.keys.searchsorted(new)
+        self.keys = np.insert(self.keys, gaps, new)
+        self.counts = np.insert(self.counts, gaps, 0)
+        self.sums = np.insert(self.sums, gaps, 0, axis=0)
+        return self.keys.searchsorted(keys)
+
+    def _fill(self, parts: Sequence[Self]) -> None:
+        self._group(
+            np.concatenate([part.keys for part in parts]),
+            np.concatenate([part.counts for part in parts]),
+            np.concatenate([part.sums for part in parts]),
+        )
+
+    def _group(self, keys: Ints, counts: Ints, sums: Floats) -> None:
+        self.keys, places = np.unique(keys, return_inverse=True)
+        self.counts = np.bincount(places, counts).astype(np.int64)
+        self.sums = sum_by(places, sums.T, len(self.keys))
