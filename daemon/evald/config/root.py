@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
+from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from evald import limits
 from evald.config.base import LocalPath, Section
@@ -11,6 +11,7 @@ from evald.config.http import Http
 from evald.config.kafka import Kafka
 from evald.config.monitor import Monitor
 from evald.config.registry import SchemaRegistry
+from evald.errors import EvaldError
 
 
 class Address(NamedTuple):
@@ -44,6 +45,22 @@ class Config(Section):
     schema_registry: SchemaRegistry | None = None
     monitors: dict[MonitorName, Monitor] = Field(min_length=1, max_length=limits.MONITORS)
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        return self
+    def check_runnable(self) -> None:
+        """A replay needs none of this, so the model cannot ask for it."""
+        for name, monitor in self.monitors.items():
+            if monitor.wait is None:
+                raise EvaldError(
+                    f"monitors.{name}.wait is missing: `evald run` needs to know how long a "
+                    "prediction and its outcome may wait for each other, such as 30d"
+                )
+            for stream, source in monitor.sources:
+                if not (source.topic or source.http):
+                    raise EvaldError(
+                        f"monitors.{name}.{stream} needs a `topic` or `http: true`; "
+                        "files are for `evald replay`"
+                    )
+                if source.topic and self.kafka is None:
+                    raise EvaldError(
+                        f"monitors.{name}.{stream} reads a topic, so the config needs "
+                        "kafka.bootstrap_servers"
+                    )

@@ -42,6 +42,10 @@ class Window(Section):
             raise ValueError("`by: prediction` needs a `length`")
         if self.delay and self.by != "prediction":
             raise ValueError("`delay` needs `by: prediction`")
+        if self.length and self.delay > limits.COHORT_DELAY_IN_LENGTHS * self.length:
+            raise ValueError(
+                f"`delay` may be at most {limits.COHORT_DELAY_IN_LENGTHS} times `length`"
+            )
         return self
 
     @property

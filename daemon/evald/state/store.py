@@ -13,6 +13,9 @@ class Store(Protocol):
     def write(self, changes: Mapping[bytes, bytes | None]) -> None:
         """All or nothing, and durable on return. None deletes."""
 
+    def size_bytes(self) -> int:
+        """On disk."""
+
 
 class MemoryStore:
     def __init__(self) -> None:
@@ -30,3 +33,6 @@ class MemoryStore:
                 self._values.pop(key, None)
             else:
                 self._values[key] = value
+
+    def size_bytes(self) -> int:
+        return 0

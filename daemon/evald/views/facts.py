@@ -1,11 +1,14 @@
 """What a view is told: the join's changes, in the terms of the monitor's config."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from evald.engine.changes import Orphans as Orphans
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
@@ -29,6 +32,8 @@ class Predicted:
     time: Ints  # of the prediction; never later than its arrival
     version: Ints  # a code from the roster of versions
     shadow: Bools
+    served_version: Ints  # what was really done with the id; both are -1 if that is not known
+    served_decision: Ints
     sight: Ints
     decision: Ints
     scores: Floats  # (rows, score columns); NaN where none was given
@@ -42,6 +47,25 @@ class Predicted:
     def __getitem__(self, rows: slice | Ints | Bools) -> Self:
         return type(self)(**{name: column[rows] for name, column in vars(self).items()})
 
+    def where(self, wanted: Bools) -> Self:
+        return self if wanted.all() else self[np.flatnonzero(wanted)]
+
+    def grouped(self, keys: Ints) -> Iterator[tuple[int, Self]]:
+        """The rows of each key, still in order."""
+        if len(keys) and keys.min() == keys.max():
+            yield int(keys[0]), self
+        elif len(keys):
+            order = np.argsort(keys, kind="stable")
+            for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
+                yield int(keys[rows[0]]), self[rows]
+
+    @classmethod
+    def in_order(cls, parts: Sequence[Self]) -> Self:
+        """Several batches as one, by `now`. On a tie the earlier part goes first."""
+        names = vars(parts[0])
+        whole = cls(**{name: np.concatenate([vars(p)[name] for p in parts]) for name in names})
+        return whole[np.argsort(whole.now, kind="stable")]
+
 
 @dataclass(frozen=True)
 class Paired(Predicted):
@@ -51,17 +75,18 @@ class Paired(Predicted):
     date: Ints  # when it was completed: the later of its two arrivals, or its deadline
     identity: Ints  # tells it from the other pairs of its version
     actual: Ints  # 0, and meaningless, where censored
-    served_version: Ints  # what was really done with the id; both are -1 if that is not known
-    served_decision: Ints
 
-
-@dataclass(frozen=True)
-class Orphans:
-    """Outcomes that found no prediction."""
-
-    now: Ints
-    arrival: Ints
-    sign: Ints  # 1 when it arrives; -1 if its prediction comes after all, or it is superseded
+    @classmethod
+    def unlabelled(cls, predictions: Predicted) -> Self:
+        """Predictions in the form that windows take, dated by their arrival."""
+        zeros = np.zeros(len(predictions), np.int64)
+        return cls(
+            **vars(predictions),
+            sign=zeros + 1,
+            date=predictions.arrival,
+            identity=zeros,
+            actual=zeros,
+        )
 
 
 @dataclass(frozen=True)

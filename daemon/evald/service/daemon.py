@@ -1,0 +1,168 @@
+"""The daemon's loop. One thread owns all state; the web server sees only finished snapshots.
+
+Nothing is acknowledged or shown before it is durable, so no counter goes back after a crash.
+"""
+
+import gc
+import logging
+import signal
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, contextmanager
+
+from evald.config.root import Config
+from evald.errors import EvaldError
+from evald.events.columns import Events
+from evald.service.feed import Bookmark, Feed
+from evald.service.inbox import Inbox, StoppedError
+from evald.service.monitoring import Monitoring
+from evald.service.web import WebServer
+from evald.snapshot import Metric, Snapshot
+from evald.state.shelf import Shelf
+from evald.state.store import Store
+from evald.times import NO_TIME, wall_clock
+
+log = logging.getLogger(__name__)
+
+STATE_BYTES = Metric("evald_state_bytes", "Size of the stored state.")
+
+_CHECKPOINT_WRITES = 20_000
+_PUBLISH_EVERY_SECONDS = 1.0
+_MOST_TIME_IN_SNAPSHOTS = 0.15
+_IDLE_SECONDS = 0.5
+_HTTP_LATENCY_SECONDS = 0.05  # a request cannot wake a loop that is waiting on its feed
+
+
+def serve(
+    config: Config, store: Store, feed: Feed | None, history_every: int | None = None
+) -> None:
+    """Runs until SIGTERM or SIGINT.
+
+    With `history_every`, a snapshot is kept for the page's charts whenever the clock has moved that
+    far on its way to the present.
+    """
+    daemon = Daemon(config, store, feed)
+    with ExitStack() as running:
+        running.enter_context(_stopping_on_signals(daemon))
+        if feed is not None:
+            feed.start(daemon.bookmarks())
+            running.enter_context(closing(feed))
+        history = daemon.catch_up(history_every) if history_every else []
+        server = WebServer(config, lambda: daemon.latest, daemon.inbox, history=history)
+        running.enter_context(server)
+        log.info("listening on %s", server.address)
+        gc.freeze()  # spares the collector all that was imported
+        daemon.run()
+    log.info("stopped, with everything saved")
+
+
+class Daemon:
+    def __init__(self, config: Config, store: Store, feed: Feed | None) -> None:
+        self.inbox = Inbox()
+        self.stopping = False
+        self._root = Shelf(store)
+        self._feed = feed
+        self._fed = feed.monitors if feed else frozenset()
+        self._takes_http = any(s.http for m in config.monitors.values() for _, s in m.sources)
+        self._monitors = {
+            name: Monitoring(name, monitor, self._root, has_feed=name in self._fed)
+            for name, monitor in config.monitors.items()
+        }
+        self._unacknowledged: list[Future[None]] = []
+        self._publish_at = 0.0
+        self._save()
+        self.latest = self._snapshot()
+
+    def bookmarks(self) -> dict[str, Bookmark]:
+        return {name: self._monitors[name].bookmark for name in self._fed}
+
+    def catch_up(self, every: int) -> list[Snapshot]:
+        history: list[Snapshot] = []
+        kept_at = clock = NO_TIME
+        while clock < wall_clock() - every and not self.stopping:
+            self._take_input()
+            clock = min(monitor.clock for monitor in self._monitors.values())
+            if clock >= kept_at + every:
+                history.append(self._snapshot())
+                kept_at = clock
+        return history
+
+    def run(self) -> None:
+        why = "evald is stopping"
+        try:
+            while not self.stopping:
+                self._take_input()
+                self._do_what_is_due()
+            self._checkpoint()
+        except EvaldError:
+            why = "evald cannot write its state"
+            raise
+        finally:
+            self.inbox.close(why)
+            for request in self._unacknowledged:
+                request.set_exception(StoppedError(why))
+
+    def _take_input(self) -> None:
+        if self._feed is None:
+            self.inbox.wait(_IDLE_SECONDS)
+        elif delivery := self._feed.poll(
+            _HTTP_LATENCY_SECONDS if self._takes_http else _IDLE_SECONDS
+        ):
+            monitor = self._monitors[delivery.monitor]
+            monitor.note(delivery)
+            self._apply(monitor, delivery.events, delivery.bookmark.clock)
+        now = wall_clock()
+        for name in self._monitors.keys() - self._fed:
+            self._apply(self._monitors[name], self._monitors[name].no_events, now)
+        self.inbox.turn_away_overdue(now, self._fed)
+
+    def _apply(self, monitor: Monitoring, events: Events, clock: int) -> None:
+        requests = self.inbox.take(monitor.name, max(clock, monitor.clock))
+        if requests:
+            events = Events.concatenate([events, *(request.events for request in requests)])
+        self._unacknowledged += [request.durable for request in requests]
+        monitor.apply(events, clock, pause=self._checkpoint)
+
+    def _do_what_is_due(self) -> None:
+        publish = time.monotonic() >= self._publish_at
+        if publish or self._unacknowledged or len(self._root.staged) >= _CHECKPOINT_WRITES:
+            self._checkpoint()
+        if publish:
+            started = time.monotonic()
+            self.latest = self._snapshot()
+            took = time.monotonic() - started
+            self._publish_at = started + max(_PUBLISH_EVERY_SECONDS, took / _MOST_TIME_IN_SNAPSHOTS)
+
+    def _checkpoint(self) -> None:
+        self._save()
+        while self._unacknowledged:
+            self._unacknowledged.pop().set_result(None)
+        if self._feed is not None:
+            self._feed.committed(self.bookmarks())
+
+    def _save(self) -> None:
+        for monitor in self._monitors.values():
+            monitor.save()
+        self._root.commit()
+
+    def _snapshot(self) -> Snapshot:
+        monitors = self._monitors.values()
+        return Snapshot(
+            [monitor.snapshot() for monitor in monitors],
+            [STATE_BYTES.sample(self._root.store.size_bytes())],
+            [f"{monitor.name}: {monitor.problem}" for monitor in monitors if monitor.problem],
+        )
+
+
+@contextmanager
+def _stopping_on_signals(daemon: Daemon) -> Iterator[None]:
+    def stop(*_: object) -> None:
+        daemon.stopping = True
+
+    before = {number: signal.signal(number, stop) for number in (signal.SIGTERM, signal.SIGINT)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,81 @@
+"""One monitor as the daemon runs it: its pipeline, its place in the feed, and its log."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+
+from evald.config.monitor import Monitor
+from evald.events.columns import Events
+from evald.pipeline import Pipeline
+from evald.service.feed import Bookmark, Delivery
+from evald.snapshot import MonitorSnapshot, Rejection, Sample
+from evald.state.shelf import Shelf
+from evald.times import NO_TIME, format_instant
+
+log = logging.getLogger(__name__)
+
+_LOG_EVERY_SECONDS = 60
+
+
+class Monitoring:
+    def __init__(self, name: str, monitor: Monitor, root: Shelf, has_feed: bool) -> None:
+        self.name = name
+        self.no_events = Events.none(monitor)
+        self._pipeline = Pipeline(name, monitor, root)
+        self._positions = self._pipeline.shelf.get("positions", {})
+        self._health: list[Sample] = []
+        self.problem = "its sources have not answered yet" if has_feed else None
+        self._logged_at: dict[tuple[str, str], float] = {}
+        self._unlogged = Counter[tuple[str, str]]()
+        if self.clock == NO_TIME:
+            log.info("%s: starting with no history", name)
+        else:
+            log.info("%s: carrying on from %s", name, format_instant(self.clock))
+
+    @property
+    def clock(self) -> int:
+        return self._pipeline.clock
+
+    @property
+    def bookmark(self) -> Bookmark:
+        return Bookmark(self.clock, self._positions)
+
+    def note(self, delivery: Delivery) -> None:
+        """All of a delivery but its events, which must be applied before the next checkpoint."""
+        self._positions = delivery.bookmark.positions
+        self._health, self.problem = delivery.health, delivery.problem
+        for gap in delivery.gaps:
+            self._pipeline.interrupt(gap.records, delivery.bookmark.clock)
+
+    def apply(self, events: Events, clock: int, pause: Callable[[], None]) -> None:
+        self._log(events.rejections)
+        self._pipeline.apply(events, clock, pause)
+
+    def save(self) -> None:
+        self._pipeline.save()
+        self._pipeline.shelf.put("positions", self._positions)
+
+    def snapshot(self) -> MonitorSnapshot:
+        snapshot = self._pipeline.snapshot()
+        return replace(snapshot, samples=snapshot.samples + self._health)
+
+    def _log(self, rejections: list[Rejection]) -> None:
+        now = time.monotonic()
+        for rejection in rejections:
+            kind = (rejection.stream, rejection.reason)
+            if kind in self._logged_at and now - self._logged_at[kind] < _LOG_EVERY_SECONDS:
+                self._unlogged[kind] += 1
+                continue
+            self._logged_at[kind] = now
+            others = self._unlogged.pop(kind, 0)
+            log.warning(
+                "%s: rejected one of the %s, at %s position %d: %s%s",
+                self.name,
+                rejection.stream,
+                rejection.origin,
+                rejection.position,
+                rejection.cause,
+                f" ({others} more like it since the last such line)" if others else "",
+            )

@@ -1,0 +1,164 @@
+"""The store on disk: RocksDB in `db/`, and beside it a stamp that says what must be in there.
+
+RocksDB cannot tell a write-ahead log that was cut short or deleted from one that ended there. So
+each write carries a serial number, which then goes into the stamp too. A database that is behind
+its stamp has lost something that was acknowledged.
+"""
+
+import fcntl
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self
+
+import rocksdict
+
+from evald.errors import EvaldError
+
+FORMAT = 1
+
+_SERIAL = b"serial"
+_STAMP = re.compile(rb"evald state format (\d+)\ncheckpoint (\d+)\n")
+_RESTORE = "Restore it from a backup, or move it away to start afresh."
+
+
+class RocksStore:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        with ExitStack() as opened:
+            self._stamp = opened.enter_context(self._locked_stamp())
+            stamped = self._read_stamp()
+            with self._translated("cannot be opened"):
+                self._db = rocksdict.Rdict(str(folder / "db"), _options(create=not stamped))
+                opened.callback(self._close)
+                self._serial = int(self._db.get(_SERIAL) or 0)
+            if self._serial < stamped:
+                raise EvaldError(
+                    f"the state in {folder} is damaged: it ends at checkpoint {self._serial} "
+                    f"of {stamped}. {_RESTORE}"
+                )
+            self._opened = opened.pop_all()
+        self._synced = rocksdict.WriteOptions()
+        self._synced.sync = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._opened.close()
+
+    def get_many(self, keys: list[bytes]) -> list[bytes | None]:
+        with self._translated("cannot be read"):
+            values: Any = self._db.get(keys)  # type: ignore[arg-type]
+        return values  # type: ignore[no-any-return]
+
+    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        with self._translated("cannot be read"):
+            cursor = self._db.iter()
+            cursor.seek(prefix)
+            while cursor.valid() and cursor.key().startswith(prefix):
+                yield cursor.key(), cursor.value()
+                cursor.next()
+            cursor.status()  # a damaged block ends the walk without a word
+
+    def write(self, changes: Mapping[bytes, bytes | None]) -> None:
+        batch = rocksdict.WriteBatch(raw_mode=True)
+        for key, value in changes.items():
+            if value is None:
+                batch.delete(key)
+            else:
+                batch.put(key, value)
+        self._commit(batch)
+
+    def erase(self, prefix: bytes) -> None:
+        """Deletes every key with this prefix at once, however many there are."""
+        batch = rocksdict.WriteBatch(raw_mode=True)
+        batch.delete_range(prefix, prefix[:-1] + bytes([prefix[-1] + 1]))
+        self._commit(batch)
+
+    def size_bytes(self) -> int:
+        total = 0
+        for file in (self._folder / "db").iterdir():
+            with suppress(FileNotFoundError):  # compaction deletes files as it goes
+                total += file.stat().st_size
+        return total
+
+    def _commit(self, batch: rocksdict.WriteBatch) -> None:
+        self._serial += 1
+        batch.put(_SERIAL, b"%d" % self._serial)
+        with self._translated("cannot be written"):
+            self._db.write(batch, self._synced)
+            stamp = b"evald state format %d\ncheckpoint %020d\n" % (FORMAT, self._serial)
+            os.pwrite(self._stamp, stamp, 0)
+
+    @contextmanager
+    def _locked_stamp(self) -> Iterator[int]:
+        try:
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            stamp = os.open(self._folder / "stamp", os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise EvaldError(f"cannot use {self._folder} for state: {error.strerror}") from error
+        try:
+            fcntl.flock(stamp, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(stamp)
+            raise EvaldError(
+                f"another evald is using the state in {self._folder}. "
+                "Stop it, or give this one its own `state_dir`."
+            ) from None
+        try:
+            yield stamp
+        finally:
+            os.close(stamp)
+
+    def _read_stamp(self) -> int:
+        """The serial number of the last write that is known to have been made."""
+        stamp = os.pread(self._stamp, 256, 0)
+        if not stamp:
+            return 0
+        found = re.match(rb"evald state format (\d+)\n", stamp)
+        if found and int(found[1]) > FORMAT:
+            raise EvaldError(
+                f"the state in {self._folder} has format {int(found[1])}, and this evald reads "
+                f"up to {FORMAT}. Run the newer version, or move the folder away to start afresh."
+            )
+        if not (whole := _STAMP.fullmatch(stamp)):
+            raise EvaldError(f"the state in {self._folder} is damaged: bad stamp. {_RESTORE}")
+        return int(whole[2])
+
+    def _close(self) -> None:
+        # Closing flushes, which a full disk refuses; the log already has everything.
+        with suppress(Exception):
+            self._db.close()
+
+    @contextmanager
+    def _translated(self, failure: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # rocksdict raises nothing narrower
+            if re.search("No space left|File too large|quota", str(error)):
+                advice = "Free some space and start again: all that was acknowledged is safe."
+            elif re.search("Permission denied|Read-only", str(error)):
+                advice = "evald needs to read and write everything in it."
+            else:
+                advice = f"It looks damaged. {_RESTORE}"
+            raise EvaldError(
+                f"the state in {self._folder} {failure} ({error}). {advice}"
+            ) from error
+
+
+def _options(create: bool) -> rocksdict.Options:
+    table = rocksdict.BlockBasedOptions()
+    table.set_bloom_filter(10, False)  # most look-ups are for an id that is not there
+    table.set_block_cache(rocksdict.Cache(32 * 2**20))
+    options = rocksdict.Options(raw_mode=True)
+    options.create_if_missing(create)
+    options.set_block_based_table_factory(table)
+    options.set_compression_type(rocksdict.DBCompressionType.lz4())
+    # The default mode drops everything after a damaged record, without an error.
+    options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.tolerate_corrupted_tail_records())
+    options.set_keep_log_file_num(2)
+    options.set_max_log_file_size(4 * 2**20)
+    return options

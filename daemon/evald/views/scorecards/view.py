@@ -1,0 +1,56 @@
+"""The view of quality and cost."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from evald.config import windows as config
+from evald.snapshot import Sample
+from evald.state.shelf import Shelf
+from evald.views import catalog
+from evald.views.facts import Facts
+from evald.views.scorecards.advice import threshold_advice
+from evald.views.scorecards.quality import quality
+from evald.views.scorecards.scorecard import Scorecard
+from evald.views.scorecards.versions import differences, paid
+from evald.views.view import Setting
+from evald.views.windows.grid import Grid
+from evald.views.windows.grid_view import GridView
+
+
+class Scorecards(GridView[Scorecard]):
+    def __init__(self, setting: Setting, shelf: Shelf, active: Callable[[], set[int]]) -> None:
+        """`active` gives the versions that are shown even while their windows are empty."""
+        monitor = setting.monitor
+        super().__init__(
+            Grid(monitor.windows, setting.versions, lambda: Scorecard.empty(monitor), shelf)
+        )
+        self._setting = setting
+        self._active = active
+
+    def apply(self, facts: Facts) -> None:
+        # Without the slices, stored pairs do not depend on which the config lists.
+        self._grid.apply(replace(facts.pairs, slices=facts.pairs.slices[:, :0]), facts.clock)
+
+    def snapshot(self) -> Iterator[Sample]:
+        if self._setting.monitor.positive_index is not None:
+            yield catalog.THRESHOLD.sample(self._setting.monitor.threshold)
+        yield from super().snapshot()
+
+    def versions(self) -> set[int]:
+        return self._grid.occupied() | self._active()
+
+    def _read(self, window: config.Window, versions: list[int]) -> Iterator[Sample]:
+        setting = self._setting
+        totals = {version: self._grid.at(version, window).total() for version in versions}
+        cells = {version: total.tally.cells() for version, total in totals.items()}
+        for version, total in totals.items():
+            place = (setting.versions.name(version), window.name)
+            hidden = cells[version].hidden_decisions(setting.monitor, window)
+            yield from quality(total.evaluation, cells[version], hidden, setting, place)
+            if total.count and not hidden:
+                yield from threshold_advice(self._grid.at(version, window), setting, place)
+        everything = Scorecard.empty(setting.monitor).tally.merge(
+            *(t.tally for t in totals.values())
+        )
+        yield from paid(everything.cells(), window, setting)
+        yield from differences(cells, window, setting)
