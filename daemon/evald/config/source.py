@@ -1,24 +1,144 @@
 """Where one stream of events comes from, and how to read it."""
 
-from typing import Annotated, Any
+import re
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from functools import cache
+from importlib.resources import files
+from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+from ruamel.yaml import YAML
 
-from evald.config.base import LocalPath, PositiveDuration, Section, as_list
+from evald.config.base import LocalPath, Name, PositiveDuration, Section, as_list
+from evald.config.labels import label_key
+from evald.config.locators import Conditions, FieldLocator, Locator
+
+MODEL_OUTPUTS = ("score", "probabilities", "predicted")
+FIELDS = {
+    "predictions": (
+        *("id", "time", *MODEL_OUTPUTS, "version", "weight", "amount"),
+        *("shadow", "holdout", "trained_until", "label"),
+    ),
+    "outcomes": ("id", "time", "label", "weight", "amount", "withdrawn"),
+}
+
+Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
 
 
 class Source(Section):
     topic: Annotated[
-        list[str], BeforeValidator(as_list, json_schema_input_type=str | list[str])
+        list[Topic], BeforeValidator(as_list, json_schema_input_type=Topic | list[Topic])
     ] = []
     """One Kafka topic or several."""
     http: bool = False
     """Take events at `POST /v1/{monitor}/predictions` or `/outcomes`."""
     file: LocalPath | None = None
     """A file for `evald replay`."""
-    fields: dict[str, Any] = {}
-    """Where each field is found. One that is not listed is read under its own name."""
+    format: Literal["sagemaker", "kserve", "seldon", "debezium"] | None = None
+    """A preset of `where`, `rows` and `fields`. What this source says overrides it."""
+    where: Conditions = {}
+    """Read only the records in which each of these paths has one of the given values."""
+    rows: Locator | None = None
+    """Where a message holds its events: a list, or one value. Paths then start at each row."""
+    fields: dict[Name, FieldLocator | None] = {}
+    """Where each field is found. One that is not listed is read under its own name, and one that
+    is `null` is not read."""
+    label_map: dict[Name, Name | None] = {}
+    """From the feed's words to classes or decisions. `null` means that there is no outcome yet."""
+    time_format: str | None = None
+    """A `strptime` pattern such as `%d/%m/%Y %H:%M`, for times that are not ISO 8601 or epoch."""
+    time_zone: ZoneInfo | None = None
+    """The zone of times that name none, such as `Europe/Berlin`. By default, UTC."""
     every: PositiveDuration | None = None
     """Events come as one batch this often, so silence in between is normal."""
     corrects_only: bool = False
     """These outcomes amend existing pairs, keeping their weight, and create none."""
+    payloads: bool = False
+    """Show the start of each rejected record. It may hold personal data."""
+    delimiter: str | None = Field(None, min_length=1, max_length=1)
+    """What separates the cells of a CSV file, if it cannot be told from the file."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark of a CSV file, if it cannot be told from the file."""
+    skip_rows: int | None = Field(None, ge=0)
+    """How many lines of a CSV file stand above its header, if it cannot be told from the file."""
+
+    def with_preset(self, stream: str) -> Self:
+        """This source with its `format` spelled out."""
+        if self.format is None:
+            return self
+        preset = Source.model_validate(_presets()[self.format][stream])
+        inherited = dict(preset.fields)
+        if any(self.fields.get(name) for name in MODEL_OUTPUTS):
+            inherited.pop("probabilities", None)  # the user knows better what the model returns
+        return self.model_copy(
+            update={
+                "format": None,
+                "where": preset.where | self.where,
+                "rows": self.rows or preset.rows,
+                "fields": inherited | self.fields,
+            }
+        )
+
+    def check_against(self, stream: str, slices: Sequence[str]) -> None:
+        """Raises ValueError at a format or field that this stream does not have."""
+        if self.format is not None and stream not in _presets()[self.format]:
+            raise ValueError(f"`format: {self.format}` has no {stream}")
+        known = [*FIELDS[stream], *(slices if stream == "predictions" else ())]
+        for name in self.fields:
+            if name not in known:
+                raise ValueError(
+                    f"`fields` of {stream} names {name!r}, which is not one of {', '.join(known)}"
+                )
+
+    def check_classes(self, classes: Sequence[str], decisions: Sequence[str]) -> None:
+        """Raises ValueError where this source disagrees with its monitor's classes."""
+        known = [*classes, *decisions]
+        for target in self.label_map.values():
+            if target is not None and label_key(target) not in map(label_key, known):
+                raise ValueError(
+                    f"`label_map` leads to {target!r}, which is not one of {', '.join(known)}"
+                )
+        by_class = self.fields.get("probabilities")
+        if isinstance(by_class, dict) and _keys(list(by_class)) != _keys(classes):
+            raise ValueError(f"`probabilities` needs one path for each of {', '.join(classes)}")
+        if len(classes) > 2 and self.fields.get("score"):
+            raise ValueError("`score` is for two classes: with more, list `probabilities`")
+
+    @field_validator("time_format")
+    @classmethod
+    def _check_time_format(cls, pattern: str | None) -> str | None:
+        if pattern is None:
+            return None
+        if "%Z" in pattern:  # strptime matches a zone's name and then ignores it
+            raise ValueError("in place of %Z, write the zone's letters and set `time_zone`")
+        sample = datetime(2001, 2, 3, tzinfo=UTC)
+        try:
+            if datetime.strptime(sample.strftime(pattern), pattern).date() == sample.date():
+                return pattern
+        except (ValueError, re.error):
+            pass
+        raise ValueError("must be a strptime pattern with a whole date, such as %d/%m/%Y %H:%M")
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.topic and self.http:
+            raise ValueError("a source reads either `topic` or `http`, not both")
+        if len(set(self.topic)) < len(self.topic):
+            raise ValueError("`topic` names a topic twice")
+        if len(set(_keys(list(self.label_map)))) < len(self.label_map):
+            raise ValueError("`label_map` has two spellings of one word")
+        for name, locator in self.fields.items():
+            if isinstance(locator, dict) and name != "probabilities":
+                raise ValueError(f"`{name}` takes a path, a list, or a map with `path` or `value`")
+        return self
+
+
+def _keys(names: Sequence[str]) -> list[str]:
+    return sorted(map(label_key, names))
+
+
+@cache
+def _presets() -> Any:
+    return YAML(typ="safe", pure=True).load(files(__package__).joinpath("presets.yml").read_bytes())

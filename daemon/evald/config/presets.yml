@@ -1,0 +1,104 @@
+# What `format:` stands for, by stream. Each entry holds the same keys that a source may have.
+# A condition that also allows null lets through what was logged without that header.
+
+sagemaker:
+  predictions: # data capture
+    rows:
+      - path: captureData.endpointOutput.data.csv()
+        when: {captureData.endpointOutput.encoding: CSV}
+      - path: captureData.endpointOutput.data.json().predictions
+        when: &json {captureData.endpointOutput.encoding: JSON}
+      - path: captureData.endpointOutput.data.json()
+        when: *json
+      - path: captureData.endpointOutput.data.base64().csv()
+        when:
+          captureData.endpointOutput.encoding: BASE64
+          captureData.endpointOutput.observedContentType: &csv
+            [text/csv, text/csv; charset=utf-8, text/csv;charset=utf-8]
+      - path: captureData.endpointOutput.data.base64().json().predictions
+        when: &base64_json
+          captureData.endpointOutput.encoding: BASE64
+          captureData.endpointOutput.observedContentType: {not: *csv}
+      - path: captureData.endpointOutput.data.base64().json()
+        when: *base64_json
+    fields:
+      id: &sagemaker_id
+        - {path: $message.eventMetadata.inferenceId, numbered: true}
+        - {path: $message.eventMetadata.eventId, numbered: true}
+      time: $message.eventMetadata.inferenceTime
+      probabilities: [probabilities, $row]
+  outcomes: # ground truth
+    rows: groundTruthData.data.csv()
+    fields:
+      id: *sagemaker_id
+      label: $row
+
+kserve:
+  predictions: # a structured CloudEvent has its attributes in the message and the body in `data`
+    where:
+      $headers.ce-type: &kserve_response [org.kubeflow.serving.inference.response, null]
+      $message.type: *kserve_response
+    rows:
+      - predictions
+      - outputs[name=predict_proba].tensor()
+      - outputs[name=probabilities].tensor()
+      - outputs[0].tensor()
+      - data.predictions
+      - data.outputs[name=predict_proba].tensor()
+      - data.outputs[name=probabilities].tensor()
+      - data.outputs[0].tensor()
+    fields:
+      id:
+        - {path: $message.data.id, numbered: true}
+        - {path: $message.id, numbered: true}
+        - {path: $headers.ce-id, numbered: true}
+      time: [$headers.ce-time, $message.time]
+      version: [$message.model_version, $message.data.model_version]
+      probabilities: [probabilities, $row]
+
+seldon:
+  predictions: # the payload logger: bare header names over Kafka, CloudEvents over HTTP
+    where:
+      $headers.type: &seldon_response [io.seldon.serving.inference.response, null]
+      $headers.ce-type: *seldon_response
+    rows:
+      - data.ndarray
+      - data.tensor.tensor()
+      - predictions
+      - outputs[name=predict_proba].tensor()
+      - outputs[0].tensor()
+    fields:
+      id:
+        - {path: $headers.requestid, numbered: true}
+        - {path: $headers.ce-requestid, numbered: true}
+        - {path: $message.meta.puid, numbered: true}
+      time: $headers.ce-time
+      version: [$headers.endpoint, $headers.ce-endpoint]
+      probabilities: $row
+  outcomes: # feedback
+    where:
+      $headers.type: &seldon_feedback [io.seldon.serving.feedback, null]
+      $headers.ce-type: *seldon_feedback
+    rows: [truth.data.ndarray, truth.data.tensor.tensor()]
+    fields:
+      id: # the header names the feedback's own request, unless its sender set Seldon-Puid
+        - {path: $message.response.meta.puid, numbered: true}
+        - {path: $headers.requestid, numbered: true}
+        - {path: $headers.ce-requestid, numbered: true}
+      time: $headers.ce-time
+      label: $row
+
+debezium:
+  predictions:
+    where:
+      $message.connect().op: [c, r, u]
+    rows: $message.connect().after
+    fields:
+      time: &changed_at [$message.connect().source.ts_us, $message.connect().source.ts_ms]
+  outcomes:
+    where:
+      $message.connect().op: [c, r, u, d]
+    rows: [$message.connect().after, $message.connect().before]
+    fields:
+      time: *changed_at
+      withdrawn: {value: true, when: {$message.connect().op: d}}
