@@ -1,0 +1,108 @@
+"""`evald demo`"""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import time
+from typing import TYPE_CHECKING
+
+import click
+
+from evald.times import SECOND
+
+if TYPE_CHECKING:
+    from evald.config.root import Address
+    from evald.demo.traffic import Traffic
+
+_STORY = """
+A small river model looks for faults in space-shuttle sensor readings, and a larger one runs as its
+shadow. Each scores a reading first, and learns from it when the label arrives, some 10 s later.
+  Real:       the readings and labels (UCI's Statlog Shuttle data, bundled with river), the scores.
+  Simulated:  times, label delays, amounts, stations and the incident.
+
+From {start} to {end} the station "{station}" has a run of faults, and one of its sensors is stuck.
+Watch the cost over 5m jump, the spike detector name the station, and the shadow do better.
+"""
+
+
+def _address(_context: click.Context, _option: click.Parameter, text: str | None) -> Address | None:
+    from evald.config.root import Address
+
+    try:
+        return None if text is None else Address.parse(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from error
+
+
+@click.command()
+@click.option(
+    "--listen",
+    metavar="HOST:PORT",
+    default="127.0.0.1:9853",
+    show_default=True,
+    callback=_address,
+    help="Where the page and the metrics are served.",
+)
+@click.option(
+    "--kafka",
+    metavar="HOST:PORT",
+    callback=_address,
+    help="Send the traffic to this broker instead, and print a config for `evald run`.",
+)
+def demo(listen: Address, kafka: Address | None) -> None:
+    """Watch a model and an incident on built-in traffic.
+
+    It needs no broker, network or config, and writes no file.
+    """
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt):
+        if kafka is None:
+            _serve(listen)
+        else:
+            _send(listen, kafka)
+
+
+def _serve(listen: Address) -> None:
+    from evald import logs
+    from evald.demo.config import NAME, demo_config
+    from evald.demo.feed import STEP, DemoFeed
+    from evald.demo.traffic import HISTORY, Traffic
+    from evald.service.daemon import serve
+    from evald.state.store import MemoryStore
+    from evald.times import wall_clock
+
+    def on_live() -> None:
+        page = f"http://{listen}/" if listen.port else "the address logged above"
+        click.echo(f"{_story(traffic)}\nOpen {page} in a browser. Ctrl-C stops the demo.")
+
+    click.echo("Playing a day of history, which takes a few seconds")
+    logs.configure()
+    config = demo_config(listen)
+    traffic = Traffic(wall_clock(), HISTORY)
+    feed = DemoFeed(config.monitors[NAME], traffic, on_live)
+    serve(config, MemoryStore(), feed, history_every=STEP)
+
+
+def _send(listen: Address, broker: Address) -> None:
+    from evald.demo.config import NAME, config_text, demo_config
+    from evald.demo.topics import send_traffic
+
+    def on_live(traffic: Traffic) -> None:
+        past = "Sent a day of history" if traffic.history else "The topics exist, so no history"
+        click.echo(_story(traffic), err=True)
+        click.echo(f"{past}. Sending until Ctrl-C. Give `evald run` this config:", err=True)
+        click.echo(config_text(listen, broker), nl=False)
+
+    click.echo(f"Connecting to {broker}", err=True)
+    send_traffic(broker, demo_config(listen).monitors[NAME], on_live)
+
+
+def _story(traffic: Traffic) -> str:
+    from evald.demo.traffic import FAILING_STATION
+
+    start, end = (
+        time.strftime("%H:%M:%S", time.localtime(instant // SECOND))
+        for instant in (traffic.incident.start, traffic.incident.stop)
+    )
+    return _STORY.format(start=start, end=end, station=FAILING_STATION)

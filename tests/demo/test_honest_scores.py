@@ -1,0 +1,51 @@
+from collections import defaultdict
+
+from river import datasets
+
+from evald.demo.traffic import HISTORY, Model, Traffic
+from evald.times import DAY, HOUR, MINUTE
+
+NOW = 20_000 * DAY
+
+
+def test_no_model_scores_a_row_that_it_has_learned_from(monkeypatch):
+    learned = defaultdict(set)
+    scored = defaultdict(int)
+    score, learn = Model.score, Model.learn
+
+    def row(reading):
+        # Without the sensor that the incident alters, so that an altered row is still known.
+        return tuple(value for sensor, value in reading.items() if sensor != "f9")
+
+    def watched_score(model, reading):
+        assert row(reading) not in learned[model.version]
+        scored[model.version] += 1
+        return score(model, reading)
+
+    def watched_learn(model, reading, label):
+        learned[model.version].add(row(reading))
+        learn(model, reading, label)
+
+    # The data has rows that differ in that sensor alone, so each gets a number that no model reads.
+    rows = [(reading | {"row": n}, label) for n, (reading, label) in enumerate(datasets.Shuttle())]
+    monkeypatch.setattr(datasets, "Shuttle", lambda: rows)
+    monkeypatch.setattr(Model, "score", watched_score)
+    monkeypatch.setattr(Model, "learn", watched_learn)
+
+    messages = list(Traffic(NOW, HISTORY).until(NOW + 10 * HOUR))
+
+    assert sum(message.stream == "outcomes" for message in messages) > len(rows)
+    assert len(scored) == 6
+    assert all(len(learned[version]) > count for version, count in scored.items())
+
+
+def test_messages_are_in_order_and_every_label_comes_after_its_prediction():
+    traffic = Traffic(NOW, HOUR)
+    messages = [m for step in range(-60, 60) for m in traffic.until(NOW + step * MINUTE)]
+
+    assert messages == list(Traffic(NOW, HOUR).until(NOW + 59 * MINUTE))
+    assert messages == sorted(messages, key=lambda message: message.time)
+    predicted = {m.value["id"]: m.time for m in messages if m.stream == "predictions"}
+    delays = [m.time - predicted[m.value["id"]] for m in messages if m.stream == "outcomes"]
+    assert len(delays) > 3000
+    assert min(delays) > 0
