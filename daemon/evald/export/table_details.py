@@ -1,0 +1,161 @@
+"""The parts of the table that look closer at the window `all`."""
+
+from collections.abc import Iterator, Sequence
+
+from evald.config.monitor import Monitor
+from evald.config.windows import ALL
+from evald.export.figures import Figures
+from evald.export.terminal import UNDEFINED, counted, grid, number, paragraph, rate, with_error
+from evald.times import SECOND, format_duration
+from evald.views import catalog
+
+_COSTLIEST = 8
+
+
+def versions(figures: Figures, names: Sequence[str]) -> list[str]:
+    rows = []
+    for name in names:
+        for rival, difference in figures.under(catalog.COST_DIFFERENCE, name, ALL).items():
+            low = figures.get(catalog.COST_DIFFERENCE_LOW, name, ALL, *rival)
+            high = figures.get(catalog.COST_DIFFERENCE_HIGH, name, ALL, *rival)
+            interval = UNDEFINED if low is None else f"{number(low)} to {number(high)}"
+            rows.append([name, *rival, number(difference), interval])
+    header = ["Version", "Champion", "Design", "Extra cost per event", "95% interval"]
+    return grid([header, *rows], names=3) if rows else []
+
+
+def of_version(figures: Figures, monitor: Monitor, version: str) -> Iterator[str]:
+    place = (version, ALL)
+    yield from _confusion(figures, monitor, place)
+    if monitor.cost or len(monitor.classes) > 2:
+        yield from _costliest_cells(figures, place)
+    if len(monitor.classes) > 2:
+        yield from _classes(figures, monitor, place)
+    for dimension in monitor.slices:
+        yield from _slices(figures, place, dimension)
+    if notes := [*_advice(figures, place), *_cost_gap(figures, place)]:
+        yield from ["", *notes]
+
+
+def feed(figures: Figures) -> Iterator[str]:
+    """The fate of every event, and what is known against the labels."""
+    yield ""
+    for stream in ("predictions", "outcomes"):
+        fates = {fate: count for (fate,), count in figures.under(catalog.EVENTS, stream).items()}
+        fates["waiting"] = figures.total(catalog.WAITING, stream)
+        fates["rejected"] = figures.total(catalog.REJECTED, stream)
+        listed = ", ".join(
+            f"{number(count)} {fate.replace('_', ' ')}"
+            for fate, count in sorted(fates.items(), key=lambda item: -item[1])
+            if count
+        )
+        line = f"{stream.capitalize()}: {number(figures.total(catalog.READ, stream))} read"
+        line += f" = {listed}" if listed else ""
+        if skipped := figures.total(catalog.SKIPPED, stream):
+            line += f"; {counted(skipped, 'record')} held none"
+        yield from paragraph(line, "  ")
+    if any((delays := figures.under(catalog.LABEL_DELAY, ALL)).values()):
+        within = (f"{p}% within {format_duration(round(s * SECOND))}" for (p,), s in delays.items())
+        yield from paragraph(f"Label delay: {', '.join(within)}", "  ")
+    for warning in warnings(figures):
+        yield from paragraph(f"Warning: {warning}", "  ")
+
+
+def warnings(figures: Figures) -> Iterator[str]:
+    if figures.get(catalog.LABELS_ONE_SIDED):
+        yield "only one class is reported. If the rest go unreported, set `default_label`."
+    for (decision,), is_unlabelled in figures.under(catalog.DECISION_UNLABELLED).items():
+        if is_unlabelled:
+            yield f"{decision} decisions get no labels. If they hide the truth, set `unobserved`."
+    if lacking := figures.get(catalog.PAIRS_WITHOUT_AMOUNT):
+        yield f"the cost of {counted(lacking, 'pair')} lacks its amount, and is too low."
+
+
+def _confusion(figures: Figures, monitor: Monitor, place: tuple[str, str]) -> Iterator[str]:
+    decisions = monitor.all_decisions
+    weights = figures.under(catalog.CONFUSION, *place)
+    rows = [
+        [actual, *(number(weights.get((actual, decision))) for decision in decisions)]
+        for actual in monitor.classes
+    ]
+    censored = [figures.get(catalog.CENSORED, *place, decision) for decision in decisions]
+    if any(censored):
+        rows.append(["(censored)", *map(number, censored)])
+    coverage = [figures.get(catalog.LABEL_COVERAGE, *place, decision) for decision in decisions]
+    if set(coverage) - {1, None}:
+        rows.append(["(share labelled)", *map(rate, coverage)])
+    yield from grid([["Actual \\ predicted", *decisions], *rows])
+    if any(censored) and figures.get(catalog.COST, *place) is None:
+        note = "Figures that need the censored decisions are left out. A `holdout` supplies them."
+        yield from paragraph(note, "  ")
+
+
+def _costliest_cells(figures: Figures, place: tuple[str, str]) -> list[str]:
+    costs = figures.under(catalog.CELL_COST, *place)
+    cells = sorted((cell for cell in costs if costs[cell]), key=costs.__getitem__, reverse=True)
+    rows = [[*cell, number(costs[cell])] for cell in cells[:_COSTLIEST]]
+    if rest := cells[_COSTLIEST:]:
+        rows.append([f"({len(rest)} more)", "", number(sum(costs[cell] for cell in rest))])
+    return grid([["Actual", "Predicted", "Cost"], *rows], names=2) if rows else []
+
+
+def _classes(figures: Figures, monitor: Monitor, place: tuple[str, str]) -> list[str]:
+    rows = [["Class", "Precision", "Recall", "F1", "ROC AUC"]]
+    for name in monitor.classes:
+        *rates, auc = (
+            rate(figures.get(metric, *place, name))
+            for metric in (catalog.PRECISION, catalog.RECALL, catalog.F1, catalog.ROC_AUC)
+        )
+        error = figures.get(catalog.ROC_AUC_STDERR, *place, name)
+        rows.append([name, *rates, with_error(auc, error)])
+    return grid(rows)
+
+
+def _slices(figures: Figures, place: tuple[str, str], dimension: str) -> list[str]:
+    pairs = figures.under(catalog.SLICE_PAIRS, *place, dimension)
+    costs = figures.under(catalog.SLICE_COST, *place, dimension)
+    values = sorted(pairs, key=lambda value: (-costs.get(value, 0), -pairs[value], value))
+    rows = [
+        [
+            *value,
+            number(costs.get(value)),
+            number(figures.get(catalog.SLICE_EXPECTED_COST, *place, dimension, *value)),
+            number(pairs[value]),
+            rate(figures.get(catalog.SLICE_ERROR_RATE, *place, dimension, *value)),
+        ]
+        for value in values[:_COSTLIEST]
+    ]
+    if rest := values[_COSTLIEST:]:
+        cost = sum(costs[value] for value in rest) if costs else None
+        rows.append(
+            [f"({len(rest)} more)", number(cost), "", number(sum(pairs[v] for v in rest)), ""]
+        )
+    header = [dimension, "Cost", "Per event", "Pairs", "Error rate"]
+    return grid([header, *rows]) if rows else []
+
+
+def _advice(figures: Figures, place: tuple[str, str]) -> list[str]:
+    if (best := figures.get(catalog.BEST_THRESHOLD, *place)) is None:
+        return []
+    saving = figures.total(catalog.BEST_THRESHOLD_SAVING, *place)
+    change = figures.total(catalog.BEST_THRESHOLD_POSITIVE_CHANGE, *place)
+    effect = f"saves {number(saving)}" if saving >= 0 else f"loses {number(-saving)}"
+    return paragraph(
+        f"Threshold {best:.6g} is cheapest on the older pairs. On the newer ones it {effect} "
+        f"per event, and moves the share of positive decisions by {100 * change:+.3g} points.",
+        "  ",
+    )
+
+
+def _cost_gap(figures: Figures, place: tuple[str, str]) -> list[str]:
+    """Only where it is beyond chance, for then the predicted cost cannot be trusted."""
+    error = figures.get(catalog.PAIRS_COST_GAP_STDERR, *place)
+    predicted = figures.total(catalog.PAIRS_PREDICTED_COST, *place)
+    realised = figures.total(catalog.PAIRS_REALISED_COST, *place)
+    if not error or abs(realised - predicted) < 3 * error:
+        return []
+    return paragraph(
+        f"The probabilities mislead: they predict a cost of {number(predicted)} for pairs that "
+        f"cost {with_error(number(realised), error)}.",
+        "  ",
+    )

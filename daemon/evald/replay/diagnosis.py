@@ -1,0 +1,96 @@
+"""What was rejected, and why nothing could be evaluated."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from evald.config.monitor import Monitor, Stream
+from evald.config.windows import ALL
+from evald.events.columns import Events
+from evald.export.figures import Figures
+from evald.export.terminal import counted, paragraph
+from evald.snapshot import MonitorSnapshot, Rejection
+from evald.times import NO_TIME, format_duration
+from evald.views import catalog
+
+_CAUSES_SHOWN = 3
+_PLACES_SHOWN = 3
+
+
+def rejection_summary(rejections: Sequence[Rejection], place: str = "line") -> Iterator[str]:
+    """By origin and reason, with the commonest causes and where they first occur."""
+    groups: dict[tuple[str, Stream, str], dict[str, list[int]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
+    for stream, reason, cause, origin, position, _ in rejections:
+        groups[origin, stream, reason][cause].append(position)
+    for (origin, stream, reason), causes in groups.items():
+        total = counted(sum(map(len, causes.values())), stream.removesuffix("s"))
+        yield from paragraph(f"{origin}: {total} rejected ({reason})")
+        commonest = sorted(causes.items(), key=lambda item: -len(item[1]))
+        for cause, positions in commonest[:_CAUSES_SHOWN]:
+            listed = ", line ".join(map(str, positions[:_PLACES_SHOWN])).replace("line", place)
+            more = len(positions) - _PLACES_SHOWN
+            listed += f" and {more:,} more" if more > 0 else ""
+            yield from paragraph(f"{place} {listed}: {cause}", "  ")
+        if rest := commonest[_CAUSES_SHOWN:]:
+            yield f"  {sum(len(positions) for _, positions in rest):,} more, of other causes"
+
+
+def shared_ids(events: Events) -> int:
+    return len(np.intersect1d(events.predictions["id"], events.outcomes["id"]))
+
+
+def why_no_pairs(monitor: Monitor, events: Events, snapshot: MonitorSnapshot) -> str | None:
+    """None if something was evaluated."""
+    figures = Figures(snapshot)
+    if any(count for (_, window), count in figures.under(catalog.PAIRS).items() if window == ALL):
+        return None
+    if not len(events.predictions):
+        return _why_none(figures, "predictions")
+    if figures.get(catalog.EVENTS, "predictions", "in_sample") == len(events.predictions):
+        return "every prediction is in-sample: none has a `time` after its `trained_until`"
+    if monitor.default_label is not None and monitor.wait is not None:
+        return _why_unsettled(figures, events, monitor.wait)
+    if not len(events.outcomes):
+        if monitor.outcomes or figures.total(catalog.REJECTED, "outcomes"):
+            return _why_none(figures, "outcomes")
+        return (
+            "no prediction has a `label`. Name its place under `fields`, or add a source of "
+            "`outcomes`"
+        )
+    if not shared_ids(events):
+        return (
+            f"no id of the {counted(len(events.outcomes), 'outcome')} matches one of the "
+            f"{counted(len(events.predictions), 'prediction')}. Ids are compared as text, so 007 "
+            "is not 7: see that `id` names the same thing on both sides"
+        )
+    if figures.get(catalog.EVENTS, "predictions", "unmatched") and monitor.wait is not None:
+        return (
+            "ids match, but no prediction and its outcome lie within `wait` "
+            f"({format_duration(monitor.wait)}) of each other"
+        )
+    return (
+        "the outcomes whose ids match were all withdrawn, or only correct pairs that never formed"
+    )
+
+
+def _why_none(figures: Figures, stream: str) -> str:
+    if rejected := figures.total(catalog.REJECTED, stream):
+        return f"all {stream} were rejected ({rejected:,.0f} of them)"
+    if skipped := figures.total(catalog.SKIPPED, stream):
+        return (
+            f"{counted(skipped, 'record')} held no {stream}: `where`, `rows` or `format` "
+            "passed over all of them, or their labels are empty"
+        )
+    return f"there are no {stream}: their source holds no records"
+
+
+def _why_unsettled(figures: Figures, events: Events, wait: int) -> str:
+    if not figures.get(catalog.WAITING, "predictions"):
+        return "every prediction is censored: its decision is `unobserved`, and none is a `holdout`"
+    rule = f"with `default_label`, a prediction is judged after `wait` ({format_duration(wait)})"
+    if events.predictions["arrival"].max() == NO_TIME:
+        return f"{rule}, but these have no `time`, so they wait for ever"
+    return f"{rule}, and the events span less than that: all are still waiting"

@@ -1,0 +1,49 @@
+"""A replay from start to end: read, report what was rejected, evaluate, print."""
+
+import sys
+from collections.abc import Iterator, Sequence
+
+from evald.config.root import Config
+from evald.errors import EvaldError
+from evald.export.terminal import printable
+from evald.replay.decoding import decode_files
+from evald.replay.diagnosis import rejection_summary, why_no_pairs
+from evald.replay.evaluation import Evaluation
+from evald.replay.output import FORMATS
+from evald.replay.plan import Plan
+from evald.replay.progress import progress_bar
+
+
+def run_replay(config: Config, plans: Sequence[Plan], format_name: str, every: int | None) -> None:
+    paths = [given.path for plan in plans for given in plan.inputs]
+    with progress_bar("Reading", sum(p.stat().st_size for p in paths if p.is_file())) as advance:
+        decoded = [decode_files(plan, advance) for plan in plans]
+    for events in decoded:
+        for line in rejection_summary(events.rejections):
+            print(line, file=sys.stderr)
+
+    with progress_bar("Evaluating", sum(map(len, decoded))) as advance:
+        runs = [
+            Evaluation(plan.name, plan.monitor, events, advance)
+            for plan, events in zip(plans, decoded, strict=True)
+        ]
+        # With no events there are no times either, and the reason below is the one that helps.
+        pieces = FORMATS[format_name](runs, config, every if all(decoded) else None)
+        if sys.stdout.isatty():
+            pieces = iter(list(pieces))  # or the bar would be drawn over them
+        else:
+            _write(pieces)
+    _write(pieces)
+
+    failures = [
+        printable(f"{run.name}: nothing could be evaluated: {reason}")
+        for run in runs
+        if (reason := why_no_pairs(run.monitor, run.events, run.finish()))
+    ]
+    if failures:
+        raise EvaldError("\n".join(failures))
+
+
+def _write(pieces: Iterator[str]) -> None:
+    sys.stdout.buffer.writelines(piece.encode(errors="backslashreplace") for piece in pieces)
+    sys.stdout.buffer.flush()

@@ -1,0 +1,80 @@
+"""Events in the order of their times, handed out up to a moving clock."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evald.errors import EvaldError
+from evald.events.columns import Events, Rows
+from evald.times import NO_TIME, format_duration, format_instant
+
+_BATCH_EVENTS = 40_000
+_MOST_STEPS = 600_000  # over a year of minutes
+
+
+class Timeline:
+    """Equal times are ordered by stream and then by id, so the order of rows does not matter.
+
+    Only events of one id at one time keep the order of their rows: nothing else can order them.
+    """
+
+    def __init__(self, events: Events) -> None:
+        self._events = events
+        self._predictions = _order(events.predictions)
+        self._outcomes = _order(events.outcomes)
+        arrivals = np.concatenate(
+            [
+                events.predictions["arrival"][self._predictions],
+                events.outcomes["arrival"][self._outcomes],
+            ]
+        )
+        merged = np.argsort(arrivals, kind="stable")
+        self._arrivals = arrivals[merged]
+        self._is_prediction = merged < len(events.predictions)
+        self._given = 0
+
+        timed = self._arrivals[np.searchsorted(self._arrivals, NO_TIME, "right") :]
+        self.first, self.last = (int(timed[0]), int(timed[-1])) if len(timed) else (NO_TIME,) * 2
+
+    def steps(self, every: int, offset: int = 0) -> range:
+        """The multiples of `every`, plus `offset`, from the first time to just before the last."""
+        if self.last == NO_TIME:
+            raise EvaldError("--every needs times, and no event has one: set `fields: {time: ...}`")
+        steps = range(self.first + (offset - self.first) % every, self.last, every)
+        if len(steps) > _MOST_STEPS:
+            raise EvaldError(
+                f"--every {format_duration(every)} makes {len(steps):,} steps from "
+                f"{format_instant(self.first)} to {format_instant(self.last)}, and the limit is "
+                f"{_MOST_STEPS:,}: take longer steps or a shorter period"
+            )
+        return steps
+
+    def until(self, clock: int) -> Iterator[tuple[Events, int]]:
+        """Batches of what has not been given yet, each with its clock. The last has this one."""
+        end = int(np.searchsorted(self._arrivals, clock, "right"))
+        while end - self._given > _BATCH_EVENTS:
+            batch = self._take(_BATCH_EVENTS)
+            yield batch, int(self._arrivals[self._given - 1])
+        yield self._take(end - self._given), clock
+
+    def _take(self, count: int) -> Events:
+        share = int(self._is_prediction[self._given : self._given + count].sum())
+        predictions, self._predictions = np.split(self._predictions, [share])
+        outcomes, self._outcomes = np.split(self._outcomes, [count - share])
+        self._given += count
+        events = self._events
+        # Rejections have no time, so they go with the first batch only.
+        self._events = Events(events.predictions, events.outcomes, events.names)
+        return Events(
+            events.predictions.take(predictions),
+            events.outcomes.take(outcomes),
+            events.names,
+            events.rejections,
+            events.skipped,
+        )
+
+
+def _order(rows: Rows) -> NDArray[np.intp]:
+    id_halves = np.ascontiguousarray(rows["id"]).view("<u8")
+    return np.lexsort((id_halves[::2], rows["arrival"]))

@@ -1,0 +1,1 @@
+"""JSON, CSV and Parquet files, read in chunks of records that keep their line numbers."""

@@ -1,0 +1,72 @@
+"""Numbers as spreadsheets write them, turned into plain ones.
+
+`0,5` and `1.234,5` can be read in one way only. `1,234` and `1.234` cannot: they follow the
+source's `decimal`, or else the file's other numbers.
+"""
+
+import re
+from collections.abc import Sequence
+
+from evald.errors import EvaldError
+
+_SPACES = " '\u2019\xa0\u202f"
+
+
+def _number(mark: str, groupers: str) -> re.Pattern[str]:
+    grouped = rf"[1-9][0-9]{{0,2}}([{groupers}])[0-9]{{3}}(\1[0-9]{{3}})*"
+    return re.compile(rf"[+-]?(?:{grouped}|[0-9]*)([{mark}][0-9]+)?([eE][+-]?[0-9]+)?")
+
+
+_NUMBERS = {".": _number(".", "," + _SPACES), ",": _number(",", "." + _SPACES)}
+_TO_PLAIN = {".": str.maketrans("", "", "," + _SPACES), ",": str.maketrans(",", ".", "." + _SPACES)}
+_NOT_PLAIN = re.compile(f"[,{_SPACES}]")
+
+
+class Decimals:
+    """The notation of one file."""
+
+    def __init__(self, origin: str, columns: Sequence[str], delimiter: str, mark: str | None):
+        self._origin = origin
+        self._columns = columns
+        self._stated = mark
+        # Semicolons are what a spreadsheet writes where the comma is the decimal mark.
+        self._point_is_usual = delimiter != ";"
+        self._seen: set[str] = set()
+        self._first_guess: tuple[str, EvaldError] | None = None
+
+    def make_plain(self, rows: list[dict[str, str]], lines: Sequence[int]) -> None:
+        unsure = []
+        for column in self._columns:
+            points_only = self._stated == "." or (not self._stated and self._seen == {"."})
+            if points_only and not _NOT_PLAIN.search("".join([row[column] for row in rows])):
+                continue
+            for row, line in zip(rows, lines, strict=True):
+                cell = row[column].strip()
+                readings = {
+                    mark: cell.translate(_TO_PLAIN[mark])
+                    for mark, number in _NUMBERS.items()
+                    if number.fullmatch(cell)
+                }
+                if len(set(readings.values())) > 1:
+                    unsure.append((row, column, line, readings))
+                elif readings:
+                    row[column] = next(iter(readings.values()))
+                    self._seen.update(readings if len(readings) == 1 else ())
+
+        for row, column, line, readings in unsure:
+            row[column] = readings[self._stated or self._guess(row[column], column, line)]
+        if self._first_guess and self._seen - {self._first_guess[0]}:
+            raise self._first_guess[1]
+
+    def _guess(self, cell: str, column: str, line: int) -> str:
+        marks = self._seen or ({"."} if self._point_is_usual and "." in cell else set())
+        if self._first_guess is None or len(marks) != 1:
+            doubt = EvaldError(
+                f"{self._origin}, line {line}: {cell.strip()} in column {column!r} may have a "
+                "decimal mark or a thousands separator, and the file's other numbers do not "
+                'settle it. Set `decimal: "."` or `decimal: ","` on its source'
+            )
+            if len(marks) != 1:
+                raise doubt
+            self._first_guess = (min(marks), doubt)
+        return min(marks)

@@ -1,0 +1,168 @@
+import csv
+import gzip
+import io
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from evald import limits
+from evald.errors import EvaldError
+from evald.sources.files.chunk import CHUNK_ROWS, TableHints
+from evald.sources.files.reader import read_file
+from tests.files.reading import read
+
+CLEAN = "id,score,amount\n007,0.5,1234.5\n#8,0.125,20\n"
+ROWS = [
+    {"id": "007", "score": "0.5", "amount": "1234.5"},
+    {"id": "#8", "score": "0.125", "amount": "20"},
+]
+SEMICOLONS = "id;score;amount\n007;0,5;1234,5\n#8;0,125;20\n"
+SAVED_AS = {
+    "clean": (CLEAN, [2, 3]),
+    "bom": ("\ufeff" + CLEAN, [2, 3]),
+    "crlf": (CLEAN.replace("\n", "\r\n"), [2, 3]),
+    "cr": (CLEAN.replace("\n", "\r"), [2, 3]),
+    "no last line end": (CLEAN.strip(), [2, 3]),
+    "tabs": (CLEAN.replace(",", "\t"), [2, 3]),
+    "bars": (CLEAN.replace(",", "|"), [2, 3]),
+    "spaces after commas": (CLEAN.replace(",", ", "), [2, 3]),
+    "empty rows": (CLEAN.replace("\n", "\n\n , ,\n"), [4, 7]),
+    "title": ("Scores, March\n\n" + CLEAN, [4, 5]),
+    "padded title": ("Scores,,\nExported by,id,today\n" + CLEAN, [4, 5]),
+    "sep line": ("sep=;\n" + SEMICOLONS, [3, 4]),
+    "last delimiter": (CLEAN.replace("\n", ",\n"), [2, 3]),
+    "last delimiter below the header": ("id,score,amount\n007,0.5,1234.5,\n#8,0.125,20,", [2, 3]),
+    "decimal commas": (SEMICOLONS, [2, 3]),
+    "quoted decimal commas": ('id,score,amount\n007,"0,5","1234,5"\n#8,"0,125",20', [2, 3]),
+    "thousands points": (SEMICOLONS.replace("1234", "1.234"), [2, 3]),
+    "thousands spaces": (SEMICOLONS.replace("1234", "1\xa0234"), [2, 3]),
+    "thousands commas": (CLEAN.replace("1234.5", '"1,234.5"'), [2, 3]),
+    "gzip": (gzip.compress(SEMICOLONS.encode()), [2, 3]),
+}
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "table.csv"
+
+
+@pytest.mark.parametrize(("content", "lines"), SAVED_AS.values(), ids=SAVED_AS)
+def test_a_table_reads_the_same_however_it_was_saved(path, content, lines):
+    assert read(path, content) == (dict(zip(lines, ROWS, strict=True)), {})
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("2,0,5,1", "the header has 3 columns, but the row has 4"),
+        ("2,0,5,", "the header has 3 columns, but the row has 4"),
+        ("2,0.5", "the header has 3 columns, but the row has 2"),
+        ('2,"0.5,1', "a quote is never closed"),
+        ('2,0.5,"1', "a quote is never closed"),
+        ('2,"0.5"x,1', "expected after"),
+        ("2,0.5," + "9" * 2 * limits.MESSAGE_BYTES, "longer than"),
+    ],
+    ids=lambda text: text[:12],
+)
+@pytest.mark.parametrize("rows_after", [2, 1500])
+def test_a_broken_row_costs_no_other(path, row, cause, rows_after):
+    after = "3,0.5,1\n" * (rows_after - 1) + '"4",0.5,1\n'
+    records, broken = read(path, f"id,score,amount\n1,0.5,1\n{row}\n{after}")
+    assert list(records) == [2, *range(4, 4 + rows_after)]
+    assert list(broken) == [3]
+    assert cause in broken[3]
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(st.lists(st.text('ab,;"\n\té\u2028\x0c', max_size=8), max_size=6), st.sampled_from(",;\t"))
+def test_any_quoted_text_comes_back_on_its_line(tmp_path_factory, texts, delimiter):
+    written, expected = io.StringIO(), {}
+    writer = csv.writer(written, delimiter=delimiter, lineterminator="\n")
+    writer.writerow(["id", "label"])
+    for text in texts:
+        expected[written.getvalue().count("\n") + 1] = {"id": "1", "label": text}
+        writer.writerow(["1", text])
+    path = tmp_path_factory.getbasetemp() / "quoted.csv"
+    assert read(path, written.getvalue()) == (expected, {})
+
+
+def test_lines_stay_true_across_blocks_and_chunks(path):
+    rows = "".join(f'{n},"{"x" * 50}\n{"y" * 50}"\n' for n in range(2, 50_002, 2))
+    records, broken = read(path, "id,label\n" + rows)
+    assert (len(records), broken) == (25_000, {})
+    assert all(int(row["id"]) == line for line, row in records.items())
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "amount"),
+    [
+        ("score;amount\n0,5;1.234", {}, "1234"),
+        ("score;amount\n0,5;1,234", {}, "1.234"),
+        ("score;amount\n0.5;1.234", {}, "1.234"),
+        ('score,amount\n0.5,"1,234"', {}, "1234"),
+        ("score,amount\n1,1.234", {}, "1.234"),
+        ("score;amount\n1;1.234", {"decimal": ","}, "1234"),
+        ("score;amount\n1;1.234", {"decimal": "."}, "1.234"),
+    ],
+)
+def test_three_digits_after_a_mark_follow_the_other_numbers(path, content, options, amount):
+    assert read(path, content, **options)[0][2]["amount"] == amount
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "score;amount\n1;1.234",
+        "score;amount\n1;1,234",
+        'score,amount\n1,"1,234"',
+        "score;amount\n0,5;1.234\n0.5;1",
+        "score\tamount\n1\t1.234\n" + "1\t1\n" * CHUNK_ROWS + "0,5\t1",
+    ],
+    ids=range(5),
+)
+def test_a_number_that_nothing_settles_is_not_guessed(path, content):
+    with pytest.raises(EvaldError, match=r"line 2: 1[.,]234 in column 'amount'.*`decimal"):
+        read(path, content)
+
+
+def test_commas_outside_the_number_columns_stay(path):
+    assert read(path, "id;score\n1,5;0,5")[0] == {2: {"id": "1,5", "score": "0.5"}}
+
+
+def test_the_header_is_found_by_shape_when_no_name_is_known(path):
+    path.write_text("Export;;\nMarch\n\na;b;c\n1,5;2,5;3,5\n4,5;5,5;6,5\n")
+    [chunk] = read_file(path, TableHints())
+    assert chunk.records.values[0] == {"a": "1,5", "b": "2,5", "c": "3,5"}
+
+
+def test_the_layout_can_be_stated(path):
+    records, _ = read(path, "id,score\nid:label\n1:a,b\n", delimiter=":", skip_rows=1)
+    assert records == {3: {"id": "1", "label": "a,b"}}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("id,score,Score \n1,0.1,0.9", "2 columns named 'score'"),
+        ("id,label\n1,a\n2,Köln".encode("cp1252"), "line 3: the encoding is not UTF-8"),
+        (CLEAN.encode("utf-16"), "line 1: the encoding is not UTF-8"),
+        (b"PK\x03\x04...", "save it as CSV"),
+        (gzip.compress(CLEAN.encode())[:-9], "unfinished gzip"),
+        ("just some words\n", "no header"),
+    ],
+    ids=range(6),
+)
+def test_a_file_that_cannot_be_read_says_why(path, content, message):
+    with pytest.raises(EvaldError, match=message):
+        read(path, content)
+
+
+def test_a_missing_file_is_named(path):
+    with pytest.raises(EvaldError, match=r"table\.csv: No such file"):
+        read(path)
+
+
+@pytest.mark.parametrize("content", ["", "\n\n", "id,score\n"])
+def test_an_empty_table_has_no_records(path, content):
+    assert read(path, content) == ({}, {})
