@@ -49,7 +49,7 @@ class Alerts(Section):
     """The window that must agree that cost is over budget. By default the next longest."""
     spike: Spike = Spike()
     max_cost_gap: float = Field(0.5, ge=0)
-    """How far predicted and realised cost may part, as a share of the smaller."""
+    """How far predicted and realised cost may part, as a share of the realised."""
     max_silence: Silence = Silence()
     max_lag: PositiveDuration = Field(10 * MINUTE, json_schema_extra={"default": "10m"})
     """How far the monitor's clock may fall behind."""

@@ -1,4 +1,4 @@
-"""Where buckets end: on a whole minute, at a time that depends on the stream and on nothing else."""
+"""Where buckets end: on a whole minute, at a time that depends on the stream alone."""
 
 from dataclasses import dataclass
 

@@ -22,6 +22,7 @@ LAYERS = len(_WIDTHS)
 
 class Counters:
     def __init__(self, costs: CostMatrix) -> None:
+        self._costs = costs
         self._decisions = costs.fixed.shape[1]
         self.cells = slice(0, costs.fixed.size)
         self.layers = slice(costs.fixed.size, None)
@@ -64,13 +65,22 @@ class Counters:
         costly, costs = self._costly(pairs)
         return costly, _top_layer(costs)
 
-    def cost_rates(self, tally: Floats) -> Floats:
-        """What each counter costs for a unit of exposure."""
+    def cost_rate(self, tally: Floats) -> float | None:
+        """The cost of a unit of exposure, as the matrix gives it: gains count against it."""
+        weight, amount, exposure = tally[[WEIGHT, AMOUNT, EXPOSURE], self.cells]
+        costs = self._costs.fixed.ravel() * weight + self._costs.per_amount.ravel() * amount
+        return float((costs / exposure).sum()) if exposure.all() else None
+
+    def loss_rates(self, tally: Floats) -> Floats:
+        """What each counter loses for a unit of exposure."""
         costs = np.maximum(self._fixed * tally[WEIGHT] + self._per_amount * tally[AMOUNT], 0)
-        return np.divide(costs, tally[EXPOSURE], np.zeros(self.size), where=tally[EXPOSURE] > 0)
+        rates = np.zeros(self.size)
+        np.divide(costs, tally[EXPOSURE], rates, where=tally[EXPOSURE] > 0)
+        return rates
 
     def _cell(self, pairs: Paired) -> Ints:
-        return pairs.actual * self._decisions + pairs.decision
+        cells: Ints = pairs.actual * self._decisions + pairs.decision
+        return cells
 
     def _costly(self, pairs: Paired) -> tuple[Ints, Floats]:
         cells = self._cell(pairs)

@@ -22,7 +22,9 @@ class Culprit:
 
     def add(self, codes: Ints, layers: Ints, signs: Ints) -> None:
         keys, which = np.unique(codes * LAYERS + layers, return_inverse=True)
-        self.recent.update(dict(zip(keys.tolist(), np.bincount(which, signs).tolist(), strict=True)))
+        self.recent.update(
+            dict(zip(keys.tolist(), np.bincount(which, signs).tolist(), strict=True))
+        )
 
     def learn(self, keep: float) -> None:
         self.recent.update({key: n * keep for key, n in self.usual.items() if n > _NEGLIGIBLE})
@@ -37,7 +39,9 @@ class Culprit:
         pairs, history = np.maximum(recent.sum(axis=0), 1), usual.sum(axis=0)
         share = usual / np.maximum(history, 1)
         excess = recent - share * pairs
-        variance = (pairs * share * (1 - share) + 1) * (1 + pairs / np.maximum(history, _NEGLIGIBLE))
+        variance = (pairs * share * (1 - share) + 1) * (
+            1 + pairs / np.maximum(history, _NEGLIGIBLE)
+        )
         z = np.where(excess >= _LEAST_GROWTH * pairs, excess / np.sqrt(variance), 0)
         row, layer = np.unravel_index(z.argmax(), z.shape)
         if z[row, layer] < _LEAST_Z:

@@ -39,7 +39,7 @@ class Cusum:
 
     @property
     def raised(self) -> Bools:
-        return self.raised_at != NEVER
+        return self.raised_at < NEVER
 
     def baseline(self, shared: Floats) -> Floats:
         """The monitor's usual, except where this part has long been known to run higher."""

@@ -90,7 +90,8 @@ class DelayExposure:
     def _volume(self, scope: int, start: int, end: int) -> Floats:
         """For each band, the predictions whose reports with that delay fall in this period."""
         before, after = self._histories[scope].made_by(np.array([[start], [end]]) - _DELAYS, end)
-        return np.maximum(after - before, 0)
+        volume: Floats = np.maximum(after - before, 0)
+        return volume
 
     def _fit(self) -> None:
         predictions = self._learned[_PREDICTIONS]

@@ -26,7 +26,7 @@ class Incident:
         self._counters = counters
         self.since: int = state.get("since", NO_TIME)
         self.evidence: float = state.get("evidence", 0.0)
-        # The counters that opened it. Only they keep it open: a rare layer would take days to drain.
+        # Only the counters that opened it keep it open: a rare layer would take days to drain.
         self._openers: list[int] = state.get("openers", [])
 
     def state(self) -> dict[str, Any]:
@@ -70,8 +70,8 @@ class Incident:
     def _rises(self, cusums: dict[int, Cusum]) -> Iterator[Rise]:
         for scope, cusum in sorted(cusums.items()):
             if cusum.evidence.any():
-                usual = self._counters.cost_rates(cusum.baseline(cusums[WHOLE].usual))
-                excess = np.maximum(self._counters.cost_rates(cusum.run) - usual, 0)
+                usual = self._counters.loss_rates(cusum.baseline(cusums[WHOLE].usual))
+                excess = np.maximum(self._counters.loss_rates(cusum.run) - usual, 0)
                 yield Rise(scope, cusum, excess, float(usual[self._counters.cells].sum()))
 
     def _case(self, rise: Rise, family: slice) -> tuple[float, list[int]]:

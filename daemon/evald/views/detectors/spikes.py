@@ -4,6 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 
+import numpy as np
+
 from evald.snapshot import Sample
 from evald.state.shelf import Shelf
 from evald.times import DAY, MINUTE, NO_TIME
@@ -16,7 +18,7 @@ from evald.views.detectors.delays import DelayExposure
 from evald.views.detectors.exposure import PROMPT, WHOLE, Exposure, PairExposure
 from evald.views.detectors.incident import Incident
 from evald.views.detectors.traffic import Traffic
-from evald.views.facts import Bools, Facts, Floats, Paired, Predicted
+from evald.views.facts import Bools, Facts, Floats, Ints, Paired, Predicted
 from evald.views.view import Setting
 
 _MEMORY = 14 * DAY
@@ -65,8 +67,7 @@ class Spikes:
 
         made = labelled = 0
         while True:
-            since = self._incident.since if self._incident.is_open else self._origin
-            end = self._bucket.end(reports.now[labelled:], self._batches, self.exposure.pace, since)
+            end = self._end(reports.now[labelled:])
             made_by, labelled_by = (int(r.now.searchsorted(end)) for r in (predictions, reports))
             if made_by > made or labelled_by > labelled:
                 self._add(predictions[made:made_by], reports[labelled:labelled_by])
@@ -75,17 +76,17 @@ class Spikes:
             self._close(end)
             made, labelled = made_by, labelled_by
 
-    def advance(self, clock: int) -> None: ...
+    def advance(self, clock: int) -> None:
+        while self._origin != NO_TIME and (end := self._end(np.zeros(0, np.int64))) <= clock:
+            self._close(end)
 
     def interrupt(self, clock: int) -> None:
-        """A gap takes errors and exposure alike, or lowers the reports: neither looks like a rise."""
+        """A gap takes errors and exposure alike, or only reports: neither looks like a rise."""
 
     @property
     def usual_cost(self) -> float | None:
         """For a unit of exposure."""
-        usual = self._cusums[WHOLE].usual
-        cost = self._counters.cost_rates(usual)[self._counters.cells].sum()
-        return float(cost) if usual[EXPOSURE].any() else None
+        return self._counters.cost_rate(self._cusums[WHOLE].usual)
 
     def snapshot(self) -> Iterator[Sample]:
         yield catalog.COST_SPIKE.sample(self._incident.is_open)
@@ -118,6 +119,10 @@ class Spikes:
             }
             self._shelf.put("closed", closed)
         self._unsaved.clear()
+
+    def _end(self, labels: Ints) -> int:
+        since = self._incident.since if self._incident.is_open else self._origin
+        return self._bucket.end(labels, self._batches, self.exposure.pace, since)
 
     def _add(self, predictions: Predicted, reports: Paired) -> None:
         self._unsaved.add("open")
@@ -201,7 +206,9 @@ class Spikes:
             version = "*" if scope in (WHOLE, PROMPT) else self._setting.versions.name(scope)
             names = ("*", "*") if cell is None else self._cell_names(cell)
             yield catalog.SPIKE_RISE.sample(rise, version, *names)
-        for (name, culprit), roster in zip(self._culprits.items(), self._setting.slices, strict=True):
+        for (name, culprit), roster in zip(
+            self._culprits.items(), self._setting.slices, strict=True
+        ):
             if found := culprit.find():
                 code, share = found
                 yield catalog.SPIKE_SLICE.sample(share, name, roster.name(code))
@@ -213,4 +220,4 @@ class Spikes:
 
 
 def _counts(rows: Predicted) -> Bools:
-    return ~rows.shadow & (rows.now != NO_TIME)
+    return ~rows.shadow & (rows.now > NO_TIME)

@@ -1,0 +1,113 @@
+"""The share of recent outcomes that found no prediction, and the share that is excusable.
+
+For one `wait` after a cold start, outcomes may be for predictions from before it. That share can
+only fall, so until then the limit is halfway between the lowest share seen and 1.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from evald.config.monitor import Monitor
+from evald.snapshot import Sample
+from evald.state.shelf import Shelf
+from evald.times import MINUTE, NO_TIME
+from evald.views.detectors import catalog
+from evald.views.detectors.cadence import Batches
+from evald.views.facts import Facts, Ints
+
+_LEAST_OUTCOMES = 100
+
+
+@dataclass
+class _State:
+    # By minute, the outcomes and the orphans among them, while their predictions may yet come.
+    pending: dict[int, list[int]] = field(default_factory=dict)
+    # The minutes that are past that, gathered until there are enough outcomes to judge.
+    outcomes: int = 0
+    orphans: int = 0
+    first: int = NO_TIME
+    last: int = NO_TIME
+
+    ratio: float | None = None
+    judged_from: int = NO_TIME
+    lowest: float = 1
+    origin: int = NO_TIME
+    gap: int = NO_TIME
+    labels: int = 0
+    total_delay: float = 0
+
+
+class Orphans:
+    def __init__(self, monitor: Monitor, shelf: Shelf) -> None:
+        self._monitor = monitor
+        self._shelf = shelf
+        self._state = _State(**shelf.get("state", {}))
+        self._grace = monitor.alerts.orphan_after + (monitor.predictions.every or 0)
+        self._batches = Batches.of(monitor)
+
+    def apply(self, facts: Facts) -> None:
+        state, orphans, reports = self._state, facts.orphans, facts.reports
+        outcomes = _timed(facts.outcomes)
+        if state.origin == NO_TIME:
+            starts = [*outcomes[:1], *_timed(facts.predictions.now)[:1]]
+            state.origin = int(min(starts, default=NO_TIME))
+        self._count(0, outcomes, np.ones_like(outcomes))
+        in_time = (orphans.arrival != NO_TIME) & (orphans.now - self._grace <= orphans.arrival)
+        self._count(1, orphans.arrival[in_time], orphans.sign[in_time])
+        delays = (reports.date - reports.arrival)[reports.arrival != NO_TIME]
+        state.labels += len(delays)
+        state.total_delay += float(delays.sum(dtype=float))
+
+    def advance(self, clock: int) -> None:
+        state, settled = self._state, ((clock - self._grace) // MINUTE - 1) * MINUTE
+        for minute in sorted(minute for minute in state.pending if minute <= settled):
+            self._judge_if_due(minute - MINUTE)
+            outcomes, orphans = state.pending.pop(minute)
+            state.first = state.first if state.outcomes else minute
+            state.last = minute
+            state.outcomes += outcomes
+            state.orphans += orphans
+        self._judge_if_due(settled)
+
+    def interrupt(self, clock: int) -> None:
+        self._state.gap = clock
+
+    def snapshot(self) -> Iterator[Sample]:
+        if self._state.ratio is not None:
+            yield catalog.ORPHAN_RATIO.sample(self._state.ratio)
+            yield catalog.ORPHAN_LIMIT.sample(self._limit())
+
+    def save(self) -> None:
+        self._shelf.put("state", vars(self._state))
+
+    def _count(self, column: int, arrivals: Ints, signs: Ints) -> None:
+        minutes, which = np.unique(arrivals // MINUTE * MINUTE, return_inverse=True)
+        for minute, count in zip(minutes.tolist(), np.bincount(which, signs).tolist(), strict=True):
+            self._state.pending.setdefault(minute, [0, 0])[column] += int(count)
+
+    def _judge_if_due(self, minute: int) -> None:
+        """A batch is judged whole, as it may be sorted by the age of its predictions."""
+        state, every = self._state, self._batches.every
+        lull = every // 48 if self._batches.only else every
+        if state.outcomes >= _LEAST_OUTCOMES and minute >= min(
+            state.last + lull, state.first + every
+        ):
+            state.ratio = min(max(state.orphans / state.outcomes, 0), 1)
+            state.lowest = min(state.lowest, state.ratio)
+            state.judged_from = state.first
+            state.outcomes = state.orphans = 0
+
+    def _limit(self) -> float:
+        state, wait = self._state, self._monitor.wait
+        # At most a quarter of all labels can take more than four times their mean delay.
+        excused = 4 * state.total_delay / max(state.labels, 1)
+        if state.judged_from <= state.gap + min(excused, wait or excused):
+            return 1
+        is_cold = wait is None or state.judged_from < state.origin + wait
+        return max(self._monitor.alerts.max_orphans, (1 + state.lowest) / 2 if is_cold else 0)
+
+
+def _timed(times: Ints) -> Ints:
+    return times[times.searchsorted(NO_TIME, side="right") :]
