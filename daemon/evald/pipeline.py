@@ -37,14 +37,16 @@ class Pipeline:
         keep_meaning(name, monitor, shelf)
         self._join = Join(monitor, shelf.under("join"))
         intake = self._join.intake
-        self._setting = setting = Setting(monitor, _costs(monitor), intake.versions, intake.slices)
+        self._setting = setting = Setting(
+            monitor, _costs(monitor), intake.versions, intake.slices, self.clock
+        )
         self._ledger = Ledger(setting, shelf.under("ledger"))
-        self._scorecards = Scorecards(
+        self.scorecards = Scorecards(
             setting, shelf.under("scorecards"), self._ledger.active_versions
         )
         self._volumes = Volumes(setting, shelf.under("volumes"))
         self._views: list[View] = [
-            self._scorecards,
+            self.scorecards,
             self._volumes,
             Delays(setting, shelf.under("delays")),
             Observed(setting, shelf.under("observed")),
@@ -82,7 +84,7 @@ class Pipeline:
             view.interrupt(clock)
 
     def snapshot(self) -> MonitorSnapshot:
-        versions = self._scorecards.versions() | self._volumes.versions()
+        versions = self.scorecards.versions() | self._volumes.versions()
         samples = [*chain(*(view.snapshot() for view in self._views))]
         samples += self._ledger.snapshot(versions)
         if self.clock != NO_TIME:
@@ -92,8 +94,10 @@ class Pipeline:
         return MonitorSnapshot(self.name, self.clock, samples, list(self._ledger.rejections))
 
     def save(self) -> None:
-        for part in (self._join, self._ledger, *self._views):
-            part.save()
+        self._join.save()
+        self._ledger.save()
+        for view in self._views:
+            view.save()
 
 
 def _costs(monitor: Monitor) -> CostMatrix:

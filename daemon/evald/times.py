@@ -34,7 +34,7 @@ def format_duration(duration: int) -> str:
     """In the two largest units, for people: 90 minutes is `1h30m`."""
     if duration < SECOND:
         return f"{duration / SECOND:.2g}s"
-    parts = []
+    parts: list[str] = []
     for unit in "dhms":
         count, duration = divmod(duration, _UNITS[unit])
         if count or parts:

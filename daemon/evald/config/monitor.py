@@ -38,7 +38,7 @@ class Monitor(Section):
     wait: PositiveDuration | None = None
     """How long one side waits for the other. `evald run` needs it."""
     windows: list[Window] = Field(
-        ["5m", "1h", "24h"],  # type: ignore[arg-type]
+        ["5m", "1h", "24h"],
         validate_default=True,
         min_length=1,
         max_length=limits.WINDOWS,
@@ -141,6 +141,9 @@ class Monitor(Section):
         # Each of these resolves names, and raises at one that it does not know.
         _ = self.positive_index, self.default_index, self.unobserved_indexes
         _ = self.prior_shares, self.listed_costs
+        for stream, source in self.sources:
+            source.check_against(stream, self.slices)
+            source.check_classes(self.classes, self.decisions)
         self.alerts.check_against(self.classes, self.windows)
         return self
 

@@ -36,7 +36,7 @@ MonitorName = Annotated[str, Field(pattern=r"^\w[\w.-]*$", max_length=100)]
 class Config(Section):
     listen: Annotated[
         Address, BeforeValidator(Address.parse), WithJsonSchema({"type": "string"})
-    ] = Field("127.0.0.1:9853", validate_default=True)  # type: ignore[assignment]
+    ] = Field("127.0.0.1:9853", validate_default=True)
     """Where metrics, the page and HTTP input are served."""
     state_dir: LocalPath = Field(Path("evald-state"), validate_default=True)
     """The folder for state. Like every path, it is relative to the config file."""

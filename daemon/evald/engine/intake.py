@@ -71,7 +71,7 @@ class Intake:
         hides = np.isin(source["decision"], self._monitor.unobserved_indexes)
         hidden = np.where(source["holdout"], Served.HOLDOUT, Served.UNOBSERVED)
         served["rank"] = np.where(shadow, Served.UNKNOWN, np.where(hides, hidden, Served.OBSERVED))
-        served["version"] = np.where(shadow, -1, rows["version"])
+        served["version"] = np.where(shadow, 0, rows["version"])
         served["decision"] = np.where(shadow, -1, source["decision"])
         served["weight"] = source["weight"]
         return Arrivals(source["id"], rows, np.zeros(len(rows), bool))

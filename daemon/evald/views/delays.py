@@ -61,14 +61,14 @@ class DelayHistogram:
 class Delays(GridView[DelayHistogram]):
     def __init__(self, setting: Setting, shelf: Shelf) -> None:
         windows = [window for window in setting.monitor.windows if window.pairs is None]
-        super().__init__(Grid(windows, setting.versions, DelayHistogram, shelf))
+        super().__init__(Grid(windows, setting, DelayHistogram, shelf))
 
     def apply(self, facts: Facts) -> None:
         timed = facts.reports.where(facts.reports.arrival != NO_TIME)
-        self._grid.apply(replace(timed, version=np.full(len(timed), POOL)), facts.clock)
+        self.grid.apply(replace(timed, version=np.full(len(timed), POOL)), facts.clock)
 
     def _read(self, window: config.Window, versions: list[int]) -> Iterator[Sample]:
-        delays = self._grid.at(POOL, window).total()
+        delays = self.grid.at(POOL, window).total()
         for percentile in _PERCENTILES if delays.count > 0 else ():
             seconds = delays.percentile_seconds(percentile)
             yield catalog.LABEL_DELAY.sample(seconds, window.name, str(percentile))

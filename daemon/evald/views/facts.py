@@ -32,14 +32,14 @@ class Predicted:
     time: Ints  # of the prediction; never later than its arrival
     version: Ints  # a code from the roster of versions
     shadow: Bools
-    served_version: Ints  # what was really done with the id; both are -1 if that is not known
-    served_decision: Ints
+    served_decision: Ints  # what was really done with the id, or -1 if that is not known
+    served_by: Ints  # the code of the version that did it, if that is another; else 0
     sight: Ints
     decision: Ints
     scores: Floats  # (rows, score columns); NaN where none was given
     weight: Floats
     amount: Floats  # 0 where none was given
-    slices: Ints  # (rows, dimensions), as codes from the roster of each
+    slices: Ints  # (rows, dimensions), as codes that the roster of each has or once had
 
     def __len__(self) -> int:
         return len(self.now)

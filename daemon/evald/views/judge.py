@@ -46,15 +46,15 @@ def _predicted(rows: Rows, setting: Setting) -> Predicted:
     sight = _SIGHT_BY_RANK[rows["served"]["rank"]]
     slices = np.empty((len(rows), len(setting.slices)), np.int64)
     for column, dimension in enumerate(setting.monitor.slices):
-        slices[:, column] = setting.slices[column].current(rows[slice_column(dimension)])
-    arrival = rows["arrival"].copy()
+        slices[:, column] = rows[slice_column(dimension)]
+    arrival, served_by = rows["arrival"].copy(), rows["served"]["version"].astype(np.int64)
     return Predicted(
         now=arrival,
         arrival=arrival,
         time=arrival - rows["age"],
         version=setting.versions.current(rows["version"]),
         shadow=rows["shadow"].copy(),
-        served_version=rows["served"]["version"].astype(np.int64),
+        served_by=np.where(served_by == rows["version"], 0, served_by),
         served_decision=rows["served"]["decision"].astype(np.int64),
         sight=sight,
         decision=rows["decision"].astype(np.int64),

@@ -20,9 +20,8 @@ class Observed:
         self._whole_since: int = shelf.get("whole_since", NO_TIME)  # the end of the last gap
         # For each window: when it was added, and the pairs since then or since the last gap.
         stored = shelf.get("windows", {})
-        added = shelf.get("clock", NO_TIME)
         self._windows: dict[str, dict[str, int]] = {
-            window.shape: stored.get(window.shape, {"added": added, "pairs": 0})
+            window.shape: stored.get(window.shape, {"added": setting.resumed_at, "pairs": 0})
             for window in self._monitor.windows
         }
 
@@ -51,7 +50,6 @@ class Observed:
 
     def save(self) -> None:
         self._shelf.put("first", self._first)
-        self._shelf.put("clock", self._clock)
         self._shelf.put("whole_since", self._whole_since)
         self._shelf.put("windows", self._windows)
 

@@ -21,7 +21,7 @@ class Slices(GridView[Tally]):
     def __init__(self, setting: Setting, shelf: Shelf, column: int) -> None:
         windows = setting.monitor.windows
         super().__init__(
-            Grid(windows, setting.versions, lambda: Tally(lambda rows: rows.slices[:, 0]), shelf)
+            Grid(windows, setting, lambda: Tally(lambda rows: rows.slices[:, 0]), shelf)
         )
         self._setting = setting
         self._column = column
@@ -29,7 +29,7 @@ class Slices(GridView[Tally]):
 
     def apply(self, facts: Facts) -> None:
         own = replace(facts.pairs, slices=facts.pairs.slices[:, [self._column]])
-        self._grid.apply(own, facts.clock)
+        self.grid.apply(own, facts.clock)
 
     def _also_depends_on(self) -> object:
         return self._values.names
@@ -37,7 +37,7 @@ class Slices(GridView[Tally]):
     def _read(self, window: config.Window, versions: list[int]) -> Iterator[Sample]:
         monitor = self._setting.monitor
         for version in versions:
-            cells = self._grid.at(version, window).total().cells()
+            cells = self.grid.at(version, window).total().cells()
             hidden = cells.hidden_decisions(monitor, window)
             values = self._values.current(cells.group)
             place = (

@@ -7,6 +7,7 @@ from typing import Protocol
 from evald.config.monitor import Monitor
 from evald.engine.roster import Roster
 from evald.snapshot import Sample
+from evald.times import NO_TIME
 from evald.views.facts import Facts
 from metrics_core import CostMatrix
 
@@ -17,6 +18,7 @@ class Setting:
     costs: CostMatrix
     versions: Roster
     slices: list[Roster]  # one for each of `monitor.slices`
+    resumed_at: int = NO_TIME  # the stored clock, where this process took over
 
 
 class View(Protocol):

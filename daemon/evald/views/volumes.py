@@ -73,19 +73,19 @@ class Volumes(GridView[Volume]):
     def __init__(self, setting: Setting, shelf: Shelf) -> None:
         monitor = setting.monitor
         windows = [window for window in monitor.windows if window.pairs is None]
-        super().__init__(Grid(windows, setting.versions, lambda: Volume(monitor), shelf))
+        super().__init__(Grid(windows, setting, lambda: Volume(monitor), shelf))
         self._setting = setting
 
     def apply(self, facts: Facts) -> None:
         made = Paired.unlabelled(facts.predictions)
-        self._grid.apply(replace(made, actual=made.actual + _UNLABELLED), facts.clock)
+        self.grid.apply(replace(made, actual=made.actual + _UNLABELLED), facts.clock)
         # A label counts where its prediction does.
-        self._grid.apply(replace(facts.reports, date=facts.reports.arrival), facts.clock)
+        self.grid.apply(replace(facts.reports, date=facts.reports.arrival), facts.clock)
 
     def _read(self, window: config.Window, versions: list[int]) -> Iterator[Sample]:
         for version in versions:
             place = (self._setting.versions.name(version), window.name)
-            volume = self._grid.at(version, window).total()
+            volume = self.grid.at(version, window).total()
             for index, decision in enumerate(self._setting.monitor.all_decisions):
                 made, labelled = volume.made[index], volume.labelled[index]
                 yield catalog.PREDICTIONS.sample(made, *place, decision)

@@ -3,14 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
-import numpy as np
-
 from evald.config.monitor import Monitor
-from evald.views.facts import Ints, Paired, Sight
+from evald.views.facts import Paired, Sight
 from evald.views.tally import Tally
 from metrics_core import Evaluation, Pairs
-
-NO_RIVAL = 0
 
 
 class Scorecard:
@@ -28,7 +24,7 @@ class Scorecard:
             monitor.positive_index,
             probabilities=monitor.score_type == "probability",
         )
-        return cls(evaluation, Tally(_rival))
+        return cls(evaluation, Tally(lambda rows: rows.served_by))
 
     @property
     def count(self) -> int:
@@ -62,8 +58,3 @@ class Scorecard:
 def _judged(rows: Paired) -> Pairs:
     seen = rows.where(rows.sight != Sight.CENSORED)
     return Pairs(seen.actual, seen.decision, seen.scores, seen.weight, seen.amount)
-
-
-def _rival(rows: Paired) -> Ints:
-    is_other = (rows.served_version > 0) & (rows.served_version != rows.version)
-    return np.where(is_other, rows.served_version, NO_RIVAL)

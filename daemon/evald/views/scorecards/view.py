@@ -21,15 +21,13 @@ class Scorecards(GridView[Scorecard]):
     def __init__(self, setting: Setting, shelf: Shelf, active: Callable[[], set[int]]) -> None:
         """`active` gives the versions that are shown even while their windows are empty."""
         monitor = setting.monitor
-        super().__init__(
-            Grid(monitor.windows, setting.versions, lambda: Scorecard.empty(monitor), shelf)
-        )
+        super().__init__(Grid(monitor.windows, setting, lambda: Scorecard.empty(monitor), shelf))
         self._setting = setting
         self._active = active
 
     def apply(self, facts: Facts) -> None:
         # Without the slices, stored pairs do not depend on which the config lists.
-        self._grid.apply(replace(facts.pairs, slices=facts.pairs.slices[:, :0]), facts.clock)
+        self.grid.apply(replace(facts.pairs, slices=facts.pairs.slices[:, :0]), facts.clock)
 
     def snapshot(self) -> Iterator[Sample]:
         if self._setting.monitor.positive_index is not None:
@@ -37,18 +35,18 @@ class Scorecards(GridView[Scorecard]):
         yield from super().snapshot()
 
     def versions(self) -> set[int]:
-        return self._grid.occupied() | self._active()
+        return self.grid.occupied() | self._active()
 
     def _read(self, window: config.Window, versions: list[int]) -> Iterator[Sample]:
         setting = self._setting
-        totals = {version: self._grid.at(version, window).total() for version in versions}
+        totals = {version: self.grid.at(version, window).total() for version in versions}
         cells = {version: total.tally.cells() for version, total in totals.items()}
         for version, total in totals.items():
             place = (setting.versions.name(version), window.name)
             hidden = cells[version].hidden_decisions(setting.monitor, window)
             yield from quality(total.evaluation, cells[version], hidden, setting, place)
             if total.count and not hidden:
-                yield from threshold_advice(self._grid.at(version, window), setting, place)
+                yield from threshold_advice(self.grid.at(version, window), setting, place)
         everything = Scorecard.empty(setting.monitor).tally.merge(
             *(t.tally for t in totals.values())
         )

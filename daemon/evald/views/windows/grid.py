@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic
 
 from evald.config import windows as config
-from evald.engine.roster import POOL, Roster
+from evald.engine.roster import POOL
 from evald.state.shelf import Shelf
+from evald.times import NO_TIME
 from evald.views.facts import Paired
+from evald.views.view import Setting
 from evald.views.windows.growing import Growing
 from evald.views.windows.latest import Latest
 from evald.views.windows.sliding import Sliding
@@ -17,28 +19,32 @@ class Grid(Generic[S]):
     def __init__(
         self,
         windows: Sequence[config.Window],
-        versions: Roster,
+        setting: Setting,
         empty: Callable[[], S],
         shelf: Shelf,
     ) -> None:
         self.windows = windows
         self._shapes = {window.shape: window for window in windows}
-        self._versions = versions
+        self._versions = setting.versions
         self._empty = empty
         self._shelf = shelf
         self._clock: int | None = None
         self._folded: list[Window[S]] = []
         self._rows = {version: self._open(version) for version in shelf.get("versions", [])}
         # A window that is dropped and later put back must not return with a hole in it.
-        for shape in set(shelf.get("shapes", [])) - self._shapes.keys():
+        starts = shelf.get("starts", {})
+        for shape in starts.keys() - self._shapes.keys():
             shelf.under(shape).clear()
-        shelf.put("shapes", list(self._shapes))
+        # A new one ignores older pairs, or it would be asked to take back what it never had.
+        start = NO_TIME if setting.resumed_at == NO_TIME else setting.resumed_at + 1
+        self._starts: dict[str, int] = {shape: starts.get(shape, start) for shape in self._shapes}
+        shelf.put("starts", self._starts)
 
     def apply(self, rows: Paired, clock: int) -> None:
         self.advance(clock)  # so that no work goes into buckets that have already passed
         for version, part in rows.grouped(rows.version):
-            for window in self._row(version).values():
-                window.apply(part)
+            for shape, window in self._row(version).items():
+                window.apply(part.where(part.date >= self._starts[shape]))
 
     def advance(self, clock: int) -> None:
         self._clock = clock

@@ -25,9 +25,10 @@ class Summary(Protocol):
 
 
 S = TypeVar("S", bound=Summary)
+_Held = TypeVar("_Held", bound=Summary, covariant=True)
 
 
-class Window(Protocol[S]):
+class Window(Protocol[_Held]):
     @property
     def revision(self) -> object:
         """Changes whenever `total` may have."""
@@ -40,9 +41,9 @@ class Window(Protocol[S]):
 
     def advance(self, clock: int) -> None: ...
 
-    def total(self) -> S: ...
+    def total(self) -> _Held: ...
 
-    def halves(self) -> tuple[S, S]:
+    def halves(self) -> tuple[_Held, _Held]:
         """The older and the newer part, as near to equal in count as they can be cut."""
 
     def absorb(self, other: Self) -> None:

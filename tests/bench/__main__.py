@@ -1,0 +1,32 @@
+"""The speed benchmarks. Name some, or none for all. Run them on an idle machine."""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tests.bench import against_river, responsiveness, state_growth
+
+BENCHMARKS = {
+    "backlog": against_river.backlog,
+    "replay": against_river.replay,
+    "scrapes": responsiveness.scrapes,
+    "idle": responsiveness.idle,
+    "window_length": state_growth.window_length,
+    "slices": state_growth.slices,
+    "steady": state_growth.steady,
+    "waiting": state_growth.waiting,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, epilog=", ".join(BENCHMARKS))
+    parser.add_argument("names", nargs="*", default=list(BENCHMARKS))
+    names = parser.parse_args().names
+    if len(names) > 1:  # a process each, so that none is charged for another's memory
+        for name in names:
+            subprocess.run([sys.executable, "-m", "tests.bench", name], check=True)
+    else:
+        with TemporaryDirectory() as folder:
+            for line in BENCHMARKS[names[0]](Path(folder)):
+                print(f"{names[0]}: {line}", flush=True)

@@ -1,0 +1,118 @@
+"""Speed, memory and disk as the state grows."""
+
+import time
+from concurrent.futures import ProcessPoolExecutor
+from statistics import median
+
+import numpy as np
+import psutil
+
+from evald.config.monitor import Monitor
+from evald.pipeline import Pipeline
+from evald.state.rocks import RocksStore
+from evald.state.shelf import Shelf
+from evald.times import DAY, HOUR, MINUTE, SECOND, wall_clock
+from tests.bench import traffic
+from tests.bench.measure import RUNS, Topics, drain, scraped
+from tests.servers.kafka import Broker
+from tests.servers.programs import eventually
+
+BATCH = 20_000
+BACKLOG = 2_000_000
+
+
+class Engine:
+    """The pipeline on RocksDB, with a checkpoint after each batch, and no Kafka or decoding."""
+
+    def __init__(self, store, **keys):
+        sources = {"predictions": {"topic": "p"}, "outcomes": {"topic": "o"}}
+        self.monitor = Monitor.model_validate(traffic.MONITOR | sources | keys)
+        self.root = Shelf(store)
+        self.pipeline = Pipeline("bench", self.monitor, self.root)
+        self.chance = np.random.default_rng(0)
+
+    def feed(self, start, end, count, **kind):
+        """Returns the seconds that evald took."""
+        took = 0
+        for first in range(0, count, BATCH):
+            shares = np.arange(first, min(first + BATCH, count)) / count
+            arrivals = (start + shares * (end - start)).astype(np.int64) // 1000 * 1000
+            events = traffic.decoded(self.monitor, arrivals, self.chance, **kind)
+            started = time.perf_counter()
+            self.pipeline.apply(events, int(arrivals[-1]))
+            self.pipeline.save()
+            self.root.commit()
+            took += time.perf_counter() - started
+        return took
+
+
+def _fill(folder, count):
+    with RocksStore(folder) as store:
+        now = wall_clock()
+        Engine(store).feed(now - 28 * DAY, now - 2 * DAY, count, labelled=False)
+        return store.size_bytes()
+
+
+def waiting(folder):
+    speeds = {}
+    with Broker(folder / "kafka") as broker, ProcessPoolExecutor(1) as apart:
+        topics = Topics(broker).fill(BACKLOG)
+        for count in (5_000_000, 50_000_000):
+            evald = topics.evald(folder / str(count))
+            size = apart.submit(_fill, evald.folder / "evald-state", count).result()
+            timing, peak = drain(evald, count + BACKLOG)  # it ends in kill -9
+            speeds[count] = BACKLOG / timing.wall
+            started = time.perf_counter()
+            with evald:
+                eventually(lambda evald=evald: scraped(evald, "evald_source_up"))
+                ready = time.perf_counter() - started
+            yield (
+                f"{count:,} waiting: {speeds[count]:,.0f} events a second, {peak:.0f} MB resident, "
+                f"{size / count:.0f} bytes of disk each, ready {ready:.1f} s after a restart"
+            )
+    yield f"speed kept: {speeds[50_000_000] / speeds[5_000_000]:.0%}"
+
+
+def steady(folder):
+    pairs = 1_000_000
+    with RocksStore(folder) as store:
+        engine = Engine(store, wait="1d")
+        for day in range(8):
+            hours = (day * DAY + hour * HOUR for hour in range(24))
+            took, sizes = 0, []
+            for start in hours:
+                took += engine.feed(start, start + HOUR, pairs // 24)
+                sizes.append(store.size_bytes())
+            yield (
+                f"wait {day + 1}: {psutil.Process().memory_info().rss / 1e6:.0f} MB resident, "
+                f"{max(sizes) / 1e6:.0f} MB of disk, {took / pairs / 2 * 1e6:.1f} µs an event"
+            )
+
+
+def window_length(folder):
+    pairs, span = 1_000_000, 50 * SECOND
+    costs = {"5m": [], "24h": []}
+    for run in range(RUNS):
+        for window, found in costs.items():
+            with RocksStore(folder / f"{window}-{run}") as store:
+                engine = Engine(store, windows=[window])
+                engine.feed(0, DAY, 200_000)
+                found.append(engine.feed(DAY, DAY + span, pairs) / pairs / 2 * 1e6)
+    for window, found in costs.items():
+        yield f"{window}: {median(found):.2f} µs an event"
+
+
+def slices(folder):
+    kind = {"versions": ("v1", "v2", "v3"), "values": [f"country {n}" for n in range(100)]}
+    with RocksStore(folder) as store:
+        engine = Engine(store, slices=["country"])
+        for start, end in [(0, 23 * HOUR), (23 * HOUR, DAY - 5 * MINUTE), (DAY - 5 * MINUTE, DAY)]:
+            engine.feed(start, end, 600_000, **kind)
+        took = []
+        for second in range(DAY, DAY + 2 * MINUTE, SECOND):
+            engine.feed(second, second + SECOND, 2_000, **kind)
+            started = time.perf_counter()
+            samples = len(engine.pipeline.snapshot().samples)
+            took.append(time.perf_counter() - started)
+    resident = psutil.Process().memory_info().rss / 1e6
+    yield f"{samples:,} series, {resident:.0f} MB resident, {np.mean(took) * 1000:.0f} ms each"

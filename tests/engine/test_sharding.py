@@ -1,0 +1,35 @@
+"""Ids split over several engines, and merged, give what one engine gives."""
+
+import numpy as np
+import pytest
+
+from metrics_core import roc
+from tests.simulation import scenario
+from tests.simulation.rig import Rig
+
+
+def evaluations(rig, window):
+    grid = rig.pipeline.scorecards.grid
+    return [grid.at(version, window).total().evaluation for version in grid.occupied()]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_four_engines_merge_into_one(seed):
+    drawn = scenario.draw(seed, ids=400)
+
+    def engine(events):
+        return Rig(**drawn.config).send(*events, until=drawn.clock)
+
+    one = engine(drawn.events)
+    four = [engine([e for e in drawn.events if e.fields["id"] % 4 == shard]) for shard in range(4)]
+    # The latest so many pairs are not a sum over ids, so count windows do not merge.
+    for window in (window for window in one.monitor.windows if window.pairs is None):
+        first, *others = evaluations(one, window)
+        whole = first.merge(*others)
+        first, *others = (part for rig in four for part in evaluations(rig, window))
+        merged = first.merge(*others)
+        assert np.array_equal(merged.confusion.counts, whole.confusion.counts)
+        assert merged.confusion.sums == pytest.approx(whole.confusion.sums)
+        if whole.count > 30:
+            assert roc(merged.sketches[1]).auc == pytest.approx(roc(whole.sketches[1]).auc)
+    assert whole.count > 100

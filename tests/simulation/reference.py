@@ -1,0 +1,128 @@
+"""Holds a snapshot against the naive join's pairs, as scikit-learn scores them."""
+
+import warnings
+from collections import Counter
+from fractions import Fraction
+from math import floor, isclose
+
+import numpy as np
+from sklearn import config_context, metrics
+
+from tests.simulation.naive import NaiveJoin
+from tests.simulation.rig import PREDICTIONS, START
+from tests.simulation.scenario import WAIT, WINDOWS
+
+
+def check(figures, scenario, *, with_rates=True):
+    join = NaiveJoin(scenario.config, WAIT).run(scenario.events, scenario.clock)
+    _check_fates(figures, join, scenario.events)
+    pairs = join.pairs(scenario.clock)
+    shown = figures.label_values("evald_pairs", "version")
+    for window in WINDOWS:
+        served = []
+        for version in ("v1", "v2", "v3"):
+            own = [pair for pair in pairs if pair.prediction.version == version]
+            inside = [p for p in _inside(own, window, scenario.clock) if not p.censored]
+            served += [pair for pair in inside if not pair.prediction.shadow]
+            if version in shown or inside:
+                place = {"version": version, "window": window["name"]}
+                _check_window(figures, place, inside, join, with_rates)
+        assert figures("evald_paid_pairs", window=window["name"]) == len(served)
+        _expect(figures, join, "evald_paid_cost", _cost(served), window=window["name"])
+
+
+def _inside(pairs, window, clock):
+    if "pairs" in window:
+        return [pair for pair in pairs if not pair.censored][-window["pairs"] :]
+    if "length" not in window:
+        return pairs
+    width = Fraction(int(window["length"][:-1]), 60)
+    newest = floor(Fraction(START + clock - int(window.get("delay", "0s")[:-1])) / width)
+
+    def bucket(pair):
+        date = pair.prediction.time if "by" in window else pair.date
+        return floor(Fraction(START + date) / width)
+
+    return [pair for pair in pairs if newest - 60 < bucket(pair) <= newest]
+
+
+def _check_fates(figures, join, events):
+    for stream in ("predictions", "outcomes"):
+        found = Counter(
+            {
+                dict(at)["fate"]: n
+                for at, n in figures.series("evald_events_total", stream=stream).items()
+            }
+        )
+        found["rejected"] = sum(
+            figures.series("evald_rejected_events_total", stream=stream).values()
+        )
+        found["waiting"] = figures("evald_waiting_events", stream=stream)
+        assert found == Counter({fate: n for (s, fate), n in join.fates.items() if s == stream})
+        sent = sum((event.source == PREDICTIONS) == (stream == "predictions") for event in events)
+        assert found.total() == figures("evald_read_events_total", stream=stream) == sent
+
+
+def _check_window(figures, place, pairs, join, with_rates):
+    classes = join.config["classes"]
+    assert figures("evald_pairs", **place) == len(pairs)
+    for actual in classes:
+        for predicted in classes + join.config.get("decisions", []):
+            cell = [p for p in pairs if (p.actual, p.prediction.predicted) == (actual, predicted)]
+            labels = {"actual": actual, "predicted": predicted, **place}
+            _expect(figures, join, "evald_confusion", sum(p.weight for p in cell), **labels)
+    _expect(figures, join, "evald_cost", _cost(pairs), **place)
+    if "slices" in join.config:
+        for country in {pair.prediction.country for pair in pairs}:
+            own = [pair for pair in pairs if pair.prediction.country == country]
+            assert figures("evald_slice_pairs", value=country, **place) == len(own)
+            _expect(figures, join, "evald_slice_cost", _cost(own), value=country, **place)
+    if not pairs:
+        assert figures("evald_expected_cost", **place) is None
+        return
+    expected = _cost(pairs) / sum(pair.weight for pair in pairs)
+    _expect(figures, join, "evald_expected_cost", expected, **place)
+    if with_rates:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            config_context(skip_parameter_validation=True),
+        ):
+            _check_rates(figures, place, pairs, join)
+
+
+def _check_rates(figures, place, pairs, join):
+    classes = join.config["classes"]
+    actual = np.array([pair.actual for pair in pairs])
+    predicted = np.array([pair.prediction.predicted for pair in pairs])
+    weights = {"sample_weight": [pair.weight for pair in pairs]}
+    accuracy = metrics.accuracy_score(actual, predicted, **weights)
+    _expect(figures, join, "evald_accuracy", accuracy, **place)
+    by_class = metrics.precision_recall_fscore_support(
+        actual, predicted, labels=classes, zero_division=np.nan, **weights
+    )
+    for metric, values in zip(
+        ["evald_precision", "evald_recall", "evald_f1"], by_class, strict=False
+    ):
+        for name, value in zip(classes, values, strict=True):
+            _expect(figures, join, metric, value, class_=name, **place)
+    scores = [p.prediction.score or p.prediction.probabilities[1] for p in pairs]
+    is_bad = actual == "bad"
+    auc = metrics.roc_auc_score(is_bad, scores, **weights) if 0 < is_bad.mean() < 1 else np.nan
+    _expect(figures, join, "evald_roc_auc", auc, class_="bad", **place)
+
+
+def _cost(pairs):
+    def price(pair):
+        cell = (pair.actual, pair.prediction.predicted)
+        return {("ok", "bad"): 5, ("bad", "ok"): 15 + pair.amount}.get(cell, cell[0] != cell[1])
+
+    return sum(pair.weight * price(pair) for pair in pairs)
+
+
+def _expect(figures, join, name, value, **labels):
+    """Under censoring a figure may be left out, but one that is given must be right."""
+    found = figures(name, **labels)
+    if np.isnan(value):
+        assert found is None, (name, labels, found)
+    elif found is not None or not join.config.get("unobserved"):
+        assert isclose(found, value, rel_tol=1e-9, abs_tol=1e-9), (name, labels, found, value)

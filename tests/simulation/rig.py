@@ -1,0 +1,120 @@
+"""A pipeline behind the real decoder, driven by hand. Times are seconds from a fixed start."""
+
+import json
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from evald.config.monitor import Monitor
+from evald.events.columns import Events
+from evald.events.decoder import Decoder
+from evald.pipeline import Pipeline
+from evald.sources.records import Records
+from evald.state.shelf import Shelf
+from evald.state.store import MemoryStore
+from evald.times import SECOND
+
+START = 1_700_006_400  # a midnight
+PREDICTIONS, OUTCOMES, APPEALS = range(3)  # as `Monitor.sources` lists them
+
+
+@dataclass(frozen=True)
+class Event:
+    at: float
+    source: int
+    fields: dict = field(default_factory=dict)
+
+    def message(self):
+        times = {k: START + self.fields[k] for k in ("time", "trained_until") if k in self.fields}
+        return json.dumps(self.fields | times).encode()
+
+
+def prediction(at, id, score=0.9, **fields):
+    return Event(at, PREDICTIONS, {"id": id, "score": score, **fields})
+
+
+def outcome(at, id, label=1, **fields):
+    return Event(at, OUTCOMES, {"id": id, "label": label, **fields})
+
+
+def appeal(at, id, label, **fields):
+    return Event(at, APPEALS, {"id": id, "label": label, **fields})
+
+
+def instant(seconds):
+    return START * SECOND + round(seconds * SECOND)
+
+
+def monitor(**keys):
+    sources = {
+        "predictions": {"topic": "predictions"},
+        "outcomes": [{"topic": "outcomes"}, {"topic": "appeals", "corrects_only": True}],
+    }
+    return Monitor.model_validate({**sources, "wait": "1h", "windows": ["1m", "all"], **keys})
+
+
+class Figures(dict):
+    """Sample values by (metric, sorted labels)."""
+
+    @classmethod
+    def of(cls, snapshot):
+        figures = cls((key(s.metric.name, **s.named_labels), s.value) for s in snapshot.samples)
+        assert len(figures) == len(snapshot.samples), "a series is there twice"
+        return figures
+
+    def series(self, name, **labels):
+        wanted = {(label.rstrip("_"), value) for label, value in labels.items()}
+        return {have: value for (n, have), value in self.items() if n == name and wanted <= {*have}}
+
+    def __call__(self, name, **labels):
+        """The one value that matches, or None."""
+        found = list(self.series(name, **labels).values())
+        assert len(found) <= 1, f"{len(found)} series of {name} match {labels}"
+        return found[0] if found else None
+
+    def label_values(self, name, label):
+        return {dict(labels)[label] for labels in self.series(name)}
+
+
+def key(name, **labels):
+    return name, tuple(sorted((label.rstrip("_"), value) for label, value in labels.items()))
+
+
+class Rig:
+    def __init__(self, store=None, **keys):
+        self.store = store or MemoryStore()
+        self._keys = keys
+        self.crash()
+
+    def crash(self, **edits):
+        """Starts again from the last checkpoint, perhaps with an edited config."""
+        self._keys = self._keys | edits
+        self.monitor = monitor(**self._keys)
+        self.decoders = [Decoder(self.monitor, *source) for source in self.monitor.sources]
+        self.root = Shelf(self.store)
+        self.pipeline = Pipeline("test", self.monitor, self.root)
+        return self
+
+    def checkpoint(self):
+        self.pipeline.save()
+        self.root.commit()
+        return self
+
+    def restart(self, **edits):
+        return self.checkpoint().crash(**edits)
+
+    def decode(self, events):
+        parts = [Events.none(self.monitor)]
+        for source, run in groupby(events, lambda event: event.source):
+            run = list(run)
+            arrivals = [instant(event.at) for event in run]
+            records = Records("test", range(len(run)), [e.message() for e in run], arrivals)
+            parts.append(self.decoders[source].decode(records, instant(10**8)))
+        return Events.concatenate(parts)
+
+    def send(self, *events, until=None):
+        clock = max(event.at for event in events) if until is None else until
+        self.pipeline.apply(self.decode(events), instant(clock))
+        return self
+
+    def figures(self):
+        return Figures.of(self.pipeline.snapshot())
