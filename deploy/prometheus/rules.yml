@@ -103,7 +103,7 @@ groups:
               and on (monitor, version, window) evald:judged_version
               and ignoring (actual) label_replace(
                 sum without (predicted) (evald_confusion)
-                * ignoring (actual) group_left
+                * ignoring (actual) group_left ()
                 (evald_effective_pairs / sum without (actual, predicted) (evald_confusion)),
                 "class", "$1", "actual", "(.*)"
               ) >= 30
@@ -236,7 +236,7 @@ groups:
         expr: |
           min by (monitor, stream) (
             - evald_last_event_timestamp_seconds + ignoring (stream) group_left evald_clock_timestamp_seconds
-            or 0 * evald_silence_limit_seconds + ignoring (stream) group_left
+            or 0 * evald_silence_limit_seconds + ignoring (stream) group_left ()
               (evald_clock_timestamp_seconds - evald_first_clock_timestamp_seconds)
           )
           > max by (monitor, stream) (evald_silence_limit_seconds)
