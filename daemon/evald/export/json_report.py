@@ -11,9 +11,6 @@ from typing import Any
 from evald.snapshot import MonitorSnapshot, Rejection, Sample, Snapshot
 from evald.times import NO_TIME, format_instant
 
-# These labels come before a metric's name, and all others after it, in their own order.
-_GROUPS = {"version": "versions", "window": "windows"}
-
 
 def report(snapshot: Snapshot) -> dict[str, Any]:
     return {
@@ -49,11 +46,13 @@ def nest(samples: Iterable[Sample]) -> dict[str, Any]:
 
 
 def _path(sample: Sample) -> list[str]:
+    """A window, and its version, come before the metric's name; other labels come after it."""
     labels = sample.named_labels
     path = []
-    for label, group in _GROUPS.items():
-        if label in labels:
-            path += [group, labels.pop(label)]
+    if "window" in labels:
+        if "version" in labels:
+            path += ["versions", labels.pop("version")]
+        path += ["windows", labels.pop("window")]
     return [*path, sample.metric.name.removeprefix("evald_"), *labels.values()]
 
 

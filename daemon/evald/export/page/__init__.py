@@ -16,8 +16,9 @@ from evald.export.page.history import POINTS, History
 from evald.snapshot import Snapshot
 from evald.times import NO_TIME, SECOND
 
-# They share one scope, and each may use those before it.
-_SCRIPTS = ["main.js"]
+# The files in scripts/ are joined into one module, so they share one scope.
+_TOOLS = ["format", "elements", "charts", "view"]
+_CARDS = ["notices", "cost", "spike", "quality", "advice", "feed"]
 
 
 def render(snapshot: Snapshot, config: Config, history: Sequence[Snapshot] = ()) -> str:
@@ -51,7 +52,7 @@ def content(
 def document(content: dict[str, Any], *, live: bool) -> str:
     style = _read("page.css")
     library = _read("vendor/chart.umd.min.js")
-    script = "\n".join(_read(f"scripts/{name}") for name in _SCRIPTS)
+    script = "\n".join(_read(f"scripts/{name}.js") for name in [*_TOOLS, *_CARDS, "main"])
     policy = [
         "default-src 'none'",
         "base-uri 'none'",
@@ -78,6 +79,7 @@ def _setup(monitor: Monitor) -> dict[str, Any]:
         "decisions": monitor.all_decisions,
         "positive": None if positive is None else monitor.classes[positive],
         "unobserved": [monitor.all_decisions[index] for index in monitor.unobserved_indexes],
+        "slices": monitor.slices,
         "raw_scores": monitor.score_type == "raw",
         "windows": [
             {"name": window.name, "seconds": window.length and window.length / SECOND}

@@ -11,6 +11,7 @@ from evald.export.json_report import nest
 from evald.snapshot import MonitorSnapshot, Sample, Snapshot
 from evald.times import MINUTE, NO_TIME, SECOND
 from evald.views import catalog
+from evald.views.detectors.catalog import COST_SPIKE, SPIKE_EVIDENCE
 
 # Half an hour in detail and a day in outline.
 FINEST_STEP = 5 * SECOND
@@ -23,8 +24,8 @@ _COSTS = {
     catalog.BASELINE_COST,
     catalog.PREDICTED_COST,
     catalog.PAID_EXPECTED_COST,
-    catalog.PAID_EXPECTED_COST_STDERR,
-    catalog.PAID_BASELINE_COST,
+    COST_SPIKE,
+    SPIKE_EVIDENCE,
 }
 _RATES = {catalog.PRECISION, catalog.RECALL, catalog.ROC_AUC}
 _MACRO_RATES = {catalog.MACRO[metric] for metric in _RATES}

@@ -1,2 +1,136 @@
-const content = JSON.parse(document.getElementById("content").textContent);
-document.getElementById("report").textContent = JSON.stringify(content.monitors, null, 2);
+// Keeps the content fresh and the selection in the address, and draws.
+
+const REFRESH_MILLISECONDS = 2000;
+const PATIENCE_MILLISECONDS = 10000;
+const POINTS_BEFORE_RELOAD = 1500;
+
+// Keys are users' text, so a class called `constructor` must find nothing inherited.
+const parse = (json) =>
+  JSON.parse(json, (_, value) =>
+    value && typeof value === "object" && !Array.isArray(value)
+      ? Object.setPrototypeOf(value, null)
+      : value,
+  );
+
+let content = parse(document.getElementById("content").textContent);
+const isLive = content.live;
+let isReachable = true;
+let shown;
+
+const chosen = () => new URLSearchParams(location.hash.slice(1));
+
+function chooseView() {
+  const choice = chosen();
+  const monitor =
+    content.monitors.find(({ name }) => name === choice.get("monitor")) ?? content.monitors[0];
+  const before = shown?.name === monitor.name ? shown : undefined;
+  const windows = monitor.setup.windows.map(({ name }) => name);
+  const hasPairs = (window) =>
+    new View(monitor, "", window).allVersions.some(({ own }) => own.pairs);
+  const window = [
+    choice.get("window"),
+    before?.window,
+    !isLive && "all",
+    windows.find(hasPairs),
+    windows[0],
+  ].find((name) => windows.includes(name));
+  const version = choice.get("version") ?? busiest(new View(monitor, "", window), before?.version);
+  return new View(monitor, version, window);
+}
+
+// The one on show counts double, so that an even split of traffic does not flip the page.
+function busiest(view, incumbent) {
+  const traffic = ({ own, version }) => (own.pairs ?? 0) * (version === incumbent ? 2 : 1);
+  const ranked = view.allVersions.sort(
+    (a, b) => a.isShadow - b.isShadow || traffic(b) - traffic(a),
+  );
+  return ranked[0]?.version ?? "";
+}
+
+function drawSelector(id, names, selected) {
+  const options = [...new Set([...names, selected])];
+  fill(
+    id,
+    options.map((name) => new Option(name || "none yet", name)),
+  );
+  document.getElementById(id).value = selected;
+}
+
+function drawStatus(view) {
+  const clock = view.time === null ? "" : `${instant(view.time)} UTC`;
+  const tone = isReachable && !content.problems.length ? "good" : "bad";
+  const state = isLive ? (isReachable ? "Live" : "Stale") : "Saved";
+  fill("status", isLive && element(`span.dot.${tone}`), [state, clock].filter(Boolean).join(" · "));
+}
+
+function draw() {
+  if (!content.monitors.length) return drawNotices(serviceNotices(content.problems, isReachable));
+  const view = (shown = chooseView());
+  const points = view.points(isLive);
+  document.title = `${view.name} · evald`;
+  drawSelector("monitor", content.names, view.name);
+  drawSelector(
+    "version",
+    view.allVersions.map(({ version }) => version),
+    view.version,
+  );
+  drawSelector(
+    "window",
+    view.setup.windows.map(({ name }) => name),
+    view.window,
+  );
+  drawStatus(view);
+  drawNotices([
+    ...serviceNotices(content.problems, isReachable),
+    isLive && lagNotice(view),
+    ...monitorNotices(view),
+  ]);
+  drawCost(view, points);
+  drawSpike(view, points);
+  drawQuality(view, points);
+  drawAdvice(view);
+  drawFeed(view);
+}
+
+// Asks only for the history that is new, until enough has piled up to take the thinned one afresh.
+async function refresh() {
+  const wanted = chosen().get("monitor");
+  const [held] = content.monitors;
+  const query = new URLSearchParams({ monitor: wanted ?? "" });
+  const canExtend =
+    held?.name === (wanted ?? content.names[0]) && held.history.length < POINTS_BEFORE_RELOAD;
+  const kept = canExtend ? held.history : [];
+  if (kept.length) query.set("since", kept.at(-1).time);
+  try {
+    const signal = AbortSignal.timeout(PATIENCE_MILLISECONDS);
+    const response = await fetch(`page.json?${query}`, { signal });
+    if (!response.ok) throw new Error(response.statusText);
+    const fresh = parse(await response.text());
+    if (wanted !== chosen().get("monitor")) return;
+    fresh.monitors[0]?.history.unshift(...kept);
+    [content, isReachable] = [fresh, true];
+  } catch {
+    isReachable = false;
+  }
+  draw();
+}
+
+async function keepFresh() {
+  try {
+    if (!document.hidden) await refresh();
+  } finally {
+    setTimeout(keepFresh, REFRESH_MILLISECONDS);
+  }
+}
+
+for (const id of ["monitor", "version", "window"]) {
+  document.getElementById(id).addEventListener("change", ({ target }) => {
+    const choice = id === "monitor" ? new URLSearchParams() : chosen();
+    choice.set(id, target.value);
+    location.hash = choice;
+  });
+}
+addEventListener("hashchange", isLive ? refresh : draw);
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
+draw();
+if (isLive) keepFresh();

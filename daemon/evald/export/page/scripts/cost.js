@@ -1,0 +1,128 @@
+// What the model costs, and which mistakes make up that cost.
+
+const CELLS_LISTED = 6;
+
+function drawCost(view, points) {
+  drawCostFigures(view);
+  drawCostChart(view, points);
+  drawCostSources(view);
+}
+
+function drawCostFigures(view) {
+  const { own, overall, report } = view;
+  const { expected_cost: cost, expected_cost_stderr: stderr } = own;
+  const interval = `95% interval ${amount(cost - margin(stderr))} to ${amount(cost + margin(stderr))}`;
+  fill(
+    "expected-cost",
+    figure("", amount(cost), {
+      detail: stderr === undefined ? "too few pairs for an interval" : interval,
+      reason: view.whyNot(),
+      tone: cost - margin(stderr) > report.cost_budget ? "bad" : "",
+    }),
+  );
+  const ifPresent = (name, value, detail) =>
+    value !== undefined && figure(name, amount(value), { detail });
+  const effective =
+    own.effective_pairs < 0.99 * own.pairs ? `, worth ${whole(own.effective_pairs)}` : "";
+  fill(
+    "cost-figures",
+    figure("Budget", amount(report.cost_budget), { reason: "none set in alerts" }),
+    figure("Baseline", amount(own.baseline_cost), {
+      detail: "best constant decision",
+      reason: view.whyNot(),
+    }),
+    figure("Total", amount(own.cost), {
+      detail: `${whole(own.pairs)} pairs${effective}`,
+      reason: view.whyNot(),
+    }),
+    figure("Predicted", amount(own.predicted_cost), {
+      detail: predictedDetail(own),
+      reason: view.whyNoProbabilities(),
+    }),
+    servesSeveral(view) &&
+      ifPresent(
+        "All served versions",
+        overall.paid_expected_cost,
+        `${amount(overall.paid_cost)} in total`,
+      ),
+    ifPresent("Under the priors", own.prior_expected_cost, "at the true class shares"),
+    ifPresent("Reports", overall.reports, expecting(overall.expected_reports)),
+    ifPresent("Cost of reports", overall.report_cost, expecting(overall.expected_report_cost)),
+  );
+}
+
+const servesSeveral = (view) =>
+  view.isShadow || view.allVersions.filter((v) => !v.isShadow).length > 1;
+const expecting = (value) =>
+  value === undefined ? "delays not learned yet" : `${amount(value)} expected`;
+
+function predictedDetail({ pairs_predicted_cost: predicted, pairs_realised_cost: realised }) {
+  if (predicted === undefined || realised === undefined) return "by its own probabilities";
+  return `on pairs: ${amount(predicted)} predicted, ${amount(realised)} realised`;
+}
+
+function drawCostChart(view, points) {
+  const own = (read) => trend(points, (report) => read(view.ownIn(report)));
+  const edge = (sign) => own((at) => at.expected_cost + sign * margin(at.expected_cost_stderr));
+  const red = colour("red");
+  const duringSpike = ({ p1DataIndex }) => (points[p1DataIndex].cost_spike ? red : undefined);
+  const lines = [
+    line(
+      "Cost",
+      own((at) => at.expected_cost),
+      "blue",
+      { borderWidth: 2.5, segment: { borderColor: duringSpike } },
+    ),
+    ...band("95% interval", edge(-1), edge(1), "blue"),
+    line(
+      "Predicted",
+      own((at) => at.predicted_cost),
+      "violet",
+      { borderWidth: 1.5 },
+    ),
+    guide(
+      "Baseline",
+      own((at) => at.baseline_cost),
+      "faint",
+    ),
+  ];
+  if (servesSeveral(view)) {
+    const paid = trend(points, (report) => view.overallIn(report).paid_expected_cost);
+    lines.push(line("All served versions", paid, "teal", { borderWidth: 1.5 }));
+  }
+  if (!lines.some(isDrawn)) return drawNoChart("cost-chart", view.whyNoTrend());
+  const time = timeAxis(points);
+  lines.push(level("Budget", view.report.cost_budget, time, "amber"));
+  drawChart("cost-chart", lines, time, axis("", { beginAtZero: true }));
+}
+
+function drawCostSources(view) {
+  const { own } = view;
+  const costly = cells(own.cell_cost)
+    .filter(({ value }) => value !== 0)
+    .sort((first, second) => Math.abs(second.value) - Math.abs(first.value));
+  if (!costly.length) return fill("cost-sources", empty(view.whyNot("no pair has cost anything")));
+  const rows = costly
+    .slice(0, CELLS_LISTED)
+    .map(({ actual, predicted, value }) => [
+      `${actual} → ${predicted}`,
+      amount(value),
+      shareOfCost(view, value),
+    ]);
+  const rest = costly.slice(CELLS_LISTED).map(({ value }) => value);
+  if (rest.length) rows.push(["the rest", amount(sum(rest)), shareOfCost(view, sum(rest))]);
+  const slices = entries(own.slice_cost).map(([dimension, costs]) => {
+    const [[value, cost]] = entries(costs).sort((first, second) => second[1] - first[1]);
+    return [`${dimension}: ${value}`, amount(cost), shareOfCost(view, cost)];
+  });
+  fill(
+    "cost-sources",
+    table(["Truth → decision", "Cost", "Share"], rows),
+    slices.length > 0 && table(["Dearest slice", "Cost", "Share"], slices),
+  );
+}
+
+function shareOfCost(view, cost) {
+  if (cost === undefined) return dash(view.whyNot());
+  return view.own.cost > 0 ? bar(cost / view.own.cost) : dash("the total cost is not above 0");
+}

@@ -1,0 +1,57 @@
+// What the reader must know before trusting the numbers. Each notice is [tone, title, detail].
+
+function drawNotices(notices) {
+  const draw = ([tone, title, detail]) =>
+    element(`p.${tone}`, element("strong", title), element("span", detail));
+  fill("notices", notices.filter(Boolean).map(draw));
+}
+
+function serviceNotices(problems, isReachable) {
+  return [
+    !isReachable && [
+      "bad",
+      "No answer",
+      "evald cannot be reached. These are the last numbers that it gave.",
+    ],
+    ...problems.map((problem) => ["bad", "Not ready", problem]),
+  ];
+}
+
+function lagNotice({ report, time }) {
+  const lag = Date.now() / 1000 - time;
+  const isBehind = time !== null && lag > report.lag_limit_seconds;
+  return isBehind && ["warn", "Behind", `These numbers are those of ${duration(lag)} ago.`];
+}
+
+function monitorNotices({ report, overall, window }) {
+  const flagged = (map) => entries(map).filter(([, value]) => value !== 0);
+  const observed = overall.window_observed_ratio;
+  return [
+    report.cost_spike === 1 && ["bad", "Cost spike", describeSpike(report)],
+    report.labels_one_sided === 1 && [
+      "warn",
+      "One class only",
+      "If only bad cases are reported, these numbers mislead: set default_label.",
+    ],
+    ...flagged(report.decision_unlabelled).map(([decision]) => [
+      "warn",
+      "No labels",
+      `The decision ${decision} never gets a label. If it hides the truth, list it in unobserved.`,
+    ]),
+    report.orphan_ratio > report.orphan_ratio_limit && [
+      "warn",
+      "Ids do not match",
+      `${percent(report.orphan_ratio)} of recent outcomes found no prediction.`,
+    ],
+    ...flagged(report.drift).map(([signal, direction]) => [
+      "warn",
+      "Drift",
+      `A lasting ${direction > 0 ? "rise" : "fall"} in ${signal.replaceAll("_", " ")}.`,
+    ]),
+    observed < 0.98 && [
+      "plain",
+      "Incomplete window",
+      `${percent(observed)} of ${window} has been seen since ${report.data_gaps_total ? "a gap in the data" : "the start"}.`,
+    ],
+  ];
+}

@@ -1,0 +1,141 @@
+// How good the decisions and the scores are.
+
+function drawQuality(view, points) {
+  drawQualityFigures(view);
+  drawMatrix(view);
+  drawRates(view, points);
+  drawRoc(view);
+  drawCalibration(view);
+  drawClasses(view);
+}
+
+function drawQualityFigures(view) {
+  const { own, setup } = view;
+  const subject = setup.positive === null ? "mean over classes" : `of ${setup.positive}`;
+  const perClass = (name, metric, reason) => {
+    const spread = plusMinus(view.headline(`${metric}_stderr`), rate);
+    const detail = spread ? `${spread}, ${subject}` : subject;
+    return figure(name, rate(view.headline(metric)), { detail, reason });
+  };
+  const overall = (name, value, detail, reason) => figure(name, rate(value), { detail, reason });
+  fill(
+    "quality-figures",
+    perClass("Precision", "precision", view.whyNoPrecision()),
+    perClass("Recall", "recall", view.whyNoRecall()),
+    perClass("ROC AUC", "roc_auc", view.whyNoRanking()),
+    perClass("Average precision", "average_precision", view.whyNoRanking()),
+    overall(
+      "Accuracy",
+      own.accuracy,
+      `balanced ${rate(own.balanced_accuracy) ?? "–"}`,
+      view.whyNot(),
+    ),
+    overall("MCC", own.mcc, "0 is chance", view.whyNot("only one class or decision has been seen")),
+    overall(
+      "Brier score",
+      own.brier_score,
+      `log loss ${rate(own.log_loss) ?? "–"}`,
+      view.whyNoProbabilities(),
+    ),
+    overall("Calibration error", own.calibration_error, "over ten bins", view.whyNoProbabilities()),
+  );
+}
+
+function drawMatrix(view) {
+  const { classes, decisions } = view.setup;
+  const { confusion, censored, pairs } = view.own;
+  if (!pairs && !view.isTruthHidden) return fill("matrix", empty(view.whyNot()));
+  const isSmall = decisions.length <= 4;
+  const cell = (actual, predicted) => {
+    const weight = confusion?.[actual]?.[predicted];
+    const share = view.isTruthHidden ? undefined : weight / total(confusion[actual]);
+    const node = element(
+      actual === predicted ? "td.right" : "td",
+      amount(weight) ?? dash(HIDDEN),
+      isSmall && element("div.note", percent(share)),
+    );
+    node.style.setProperty("--shade", `${Math.round(42 * Math.sqrt(share || 0))}%`);
+    return node;
+  };
+  const row = (actual) =>
+    element(
+      "tr",
+      element("th", actual),
+      decisions.map((predicted) => cell(actual, predicted)),
+    );
+  fill(
+    "matrix",
+    element(
+      isSmall ? "table.matrix.small" : "table.matrix",
+      element(
+        "tr",
+        ["", ...decisions].map((name) => element("th", name)),
+      ),
+      classes.map(row),
+    ),
+    entries(censored)
+      .filter(([, count]) => count > 0)
+      .map(([name, count]) =>
+        note(`Censored: ${whole(count)} decided as ${name}, whose truth was never seen.`),
+      ),
+  );
+}
+
+function drawRates(view, points) {
+  const headline = (metric) => trend(points, (at) => view.headline(metric, view.ownIn(at)));
+  const lines = [
+    line("Precision", headline("precision"), "teal"),
+    line("Recall", headline("recall"), "amber"),
+    line("AUC", headline("roc_auc"), "blue"),
+  ];
+  if (!lines.some(isDrawn)) return drawNoChart("rates-chart", view.whyNoTrend());
+  drawChart("rates-chart", lines, timeAxis(points), axis("", { suggestedMin: 0.5, max: 1 }));
+}
+
+function drawRoc(view) {
+  const { own, setup } = view;
+  const curves = entries(own.roc_tpr).map(([name, tprs], index) =>
+    line(name, curve(tprs), HUES[index % HUES.length], {
+      borderDash: index < HUES.length ? [] : [2, 2],
+      fill: setup.positive !== null && { target: "origin", above: `${colour("blue")}14` },
+    }),
+  );
+  if (!curves.length) return drawNoChart("roc-chart", view.whyNoRanking());
+  const [fpr, tpr] = [own.false_positive_rate?.[setup.positive], own.recall?.[setup.positive]];
+  drawChart(
+    "roc-chart",
+    [...curves, marker("Decisions taken", fpr, tpr, "amber"), diagonal()],
+    unitAxis("False-positive rate"),
+    unitAxis("True-positive rate"),
+  );
+}
+
+function drawCalibration(view) {
+  const { calibration_predicted: predicted, calibration_observed: observed } = view.own;
+  const bins = entries(predicted)
+    .map(([bin, x]) => ({ x, y: observed?.[bin] }))
+    .sort((first, second) => first.x - second.x);
+  if (!bins.length) return drawNoChart("calibration-chart", view.whyNoProbabilities());
+  drawChart(
+    "calibration-chart",
+    [line(view.setup.positive ?? "Top class", bins, "blue", { pointRadius: 3 }), diagonal()],
+    unitAxis("Predicted probability"),
+    unitAxis("Came true"),
+  );
+}
+
+function drawClasses(view) {
+  const { own, setup } = view;
+  if (!showCard("classes", setup.positive === null)) return;
+  const rows = setup.classes.map((name) => [
+    name,
+    view.isTruthHidden ? dash(HIDDEN) : amount(total(own.confusion?.[name])),
+    rate(own.precision?.[name]) ?? dash(view.whyNoPrecision(name)),
+    rate(own.recall?.[name]) ?? dash(view.whyNoRecall(name)),
+    rate(own.f1?.[name]) ?? dash(view.whyNoRecall(name)),
+    rate(own.roc_auc?.[name]) ?? dash(view.whyNoRanking(name)),
+    rate(own.average_precision?.[name]) ?? dash(view.whyNoRanking(name)),
+  ]);
+  const headings = ["Class", "Weight", "Precision", "Recall", "F1", "ROC AUC", "Average precision"];
+  fill("classes", table(headings, rows));
+}

@@ -1,0 +1,98 @@
+// One monitor's report, seen through the chosen version and window.
+
+const NO_PAIRS = "no labelled pairs in this window";
+const HIDDEN = "a decision hides the truth, and no holdout supplies it";
+const WINDOWS_IN_TIME_CHARTS = 12;
+
+class View {
+  constructor(monitor, version, window) {
+    Object.assign(this, monitor, { monitor, version, window });
+    this.own = this.ownIn(this.report);
+    this.overall = this.overallIn(this.report);
+  }
+
+  ownIn(report) {
+    return report.versions?.[this.version]?.windows?.[this.window] ?? {};
+  }
+
+  overallIn(report) {
+    return report.windows?.[this.window] ?? {};
+  }
+
+  get allVersions() {
+    const names = Object.keys(this.report.versions).sort(
+      new Intl.Collator("en", { numeric: true }).compare,
+    );
+    return names.map((name) => new View(this.monitor, name, this.window));
+  }
+
+  get isShadow() {
+    return this.report.version_shadow?.[this.version] === 1;
+  }
+
+  // Then the matrix lacks that decision's column.
+  get isTruthHidden() {
+    const { classes, decisions } = this.setup;
+    const isMissing = (decision) => this.own.confusion?.[classes[0]]?.[decision] === undefined;
+    return this.own.pairs !== undefined && decisions.some(isMissing);
+  }
+
+  // The history and the present. A live chart reaches back far enough to show the window turn over.
+  points(isLive) {
+    if (this.time === null) return [];
+    const { seconds } = this.setup.windows.find(({ name }) => name === this.window);
+    const reach = Math.max(WINDOWS_IN_TIME_CHARTS * seconds, 1800);
+    const start = isLive && seconds ? this.time - reach : -Infinity;
+    const earlier = this.history.filter(({ time }) => start <= time && time < this.time);
+    return [...earlier, { ...this.report, time: this.time }];
+  }
+
+  // Of the positive class, or the mean over more than two.
+  headline(metric, own = this.own) {
+    const { positive } = this.setup;
+    return positive === null ? own[`macro_${metric}`] : own[metric]?.[positive];
+  }
+
+  // The reason why a number is undefined: the first that holds.
+  whyNot(lastResort = "too few pairs in this window") {
+    if (this.isTruthHidden) return HIDDEN;
+    return this.own.pairs ? lastResort : NO_PAIRS;
+  }
+
+  whyNoPrecision(name = this.setup.positive) {
+    return this.whyNot(`no pair was decided as ${name ?? "a class"}`);
+  }
+
+  whyNoRecall(name = this.setup.positive) {
+    return this.whyNot(`no pair was truly ${name ?? "of a class"}`);
+  }
+
+  whyNoRanking(name = this.setup.positive) {
+    const seen = this.setup.classes.filter((actual) => total(this.own.confusion?.[actual]) > 0);
+    if (seen.length < 2) return this.whyNot("only one class has been seen");
+    if (name !== null && !seen.includes(name)) return this.whyNoRecall(name);
+    return this.whyNot("the predictions carry no score");
+  }
+
+  whyNoTrend() {
+    return this.time === null ? "no event has a time" : this.whyNot();
+  }
+
+  whyNoProbabilities() {
+    if (this.setup.raw_scores) return "raw scores are not probabilities";
+    return this.whyNot("the predictions carry no probabilities");
+  }
+}
+
+const trend = (points, read) => points.map((report) => ({ x: report.time, y: read(report) }));
+
+const curve = (map) =>
+  entries(map)
+    .map(([x, y]) => ({ x: Number(x), y }))
+    .filter(({ x }) => Number.isFinite(x))
+    .sort((first, second) => first.x - second.x);
+
+const cells = (matrix) =>
+  entries(matrix).flatMap(([actual, row]) =>
+    entries(row).map(([predicted, value]) => ({ actual, predicted, value })),
+  );

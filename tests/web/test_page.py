@@ -1,0 +1,169 @@
+"""The page, in headless Chromium."""
+
+from dataclasses import replace
+
+import pytest
+from playwright.sync_api import expect
+
+from evald.export import page
+from evald.export.json_report import report
+from evald.snapshot import Rejection
+from evald.views.catalog import EXPECTED_COST
+from tests.export.traffic import END, FRAUD, MODERATION, evaluate, fraud_events, moderation_events
+from tests.web.rig import MONITOR, Rig, configure
+
+expect.set_options(timeout=30_000)
+
+MARKUP = "</script><!--<img src=x onerror=\"document.title='run'\">$&${style}"
+
+
+@pytest.fixture(scope="module")
+def simulated():
+    streams = {"fraud": (FRAUD, fraud_events()), "moderation": (MODERATION, moderation_events())}
+    return evaluate(streams, steps=6)
+
+
+@pytest.fixture
+def open_saved(tab, tmp_path):
+    def open_saved(config, snapshots):
+        path = tmp_path / "saved.html"
+        path.write_text(page.render(snapshots[-1], config, snapshots[:-1]), encoding="utf-8")
+        tab.context.set_offline(True)
+        tab.goto(path.as_uri())
+
+    return open_saved
+
+
+def few(rows, **settings):
+    """From (score, label) rows."""
+    stamps = [{"id": number, "time": END - 1} for number in range(len(rows))]
+    predictions = [at | {"score": score} for at, (score, _) in zip(stamps, rows, strict=True)]
+    outcomes = [at | {"label": label} for at, (_, label) in zip(stamps, rows, strict=True)]
+    return evaluate({"m": (MONITOR | settings, (predictions, outcomes))})
+
+
+def drawn(tab, chart):
+    """The y values of each named line."""
+    return tab.evaluate(
+        """(id) => Object.fromEntries(Chart.getChart(document.querySelector(`#${id} canvas`))
+            .data.datasets.map(({ label, data }) => [label, data.map(({ y }) => y)]))""",
+        chart,
+    )
+
+
+def figure(tab, name):
+    return tab.locator(f".figures > div:has(> .name:text-is('{name}')) > :not(.name)")
+
+
+def test_a_saved_page_shows_the_snapshot_with_no_network(tab, open_saved, simulated):
+    requests = []
+    tab.on("request", lambda request: requests.append(request.url))
+    open_saved(*simulated)
+    own = report(simulated[1][-1])["monitors"]["fraud"]["versions"]["v1"]["windows"]["1h"]
+
+    expect(tab.locator("#expected-cost .value")).to_have_text(f"{own['expected_cost']:.3g}")
+    expect(figure(tab, "Recall").first).to_have_text(f"{own['recall']['fraud']:.3f}")
+    missed = tab.locator("#matrix tr:nth-child(3) td").first
+    expect(missed).to_contain_text(str(own["confusion"]["fraud"]["legit"]))
+    cost = drawn(tab, "cost-chart")
+    assert len(cost["Cost"]) == 6
+    assert cost["Cost"][-1] == own["expected_cost"]
+    upper = own["expected_cost"] + 1.96 * own["expected_cost_stderr"]
+    assert cost["95% interval"][-1] == pytest.approx(upper)
+    assert (cost["Baseline"][-1], cost["Budget"]) == (own["baseline_cost"], [3, 3])
+    assert drawn(tab, "roc-chart")["fraud"] == sorted(own["roc_tpr"]["fraud"].values())
+    assert tab.locator("canvas").count() == 6
+    assert requests == [tab.url]
+
+
+def test_it_names_the_spike_the_slice_the_better_version_and_the_rejection(
+    tab, open_saved, simulated
+):
+    open_saved(*simulated)
+    expect(tab.locator("#notices p", has_text="Cost spike")).to_contain_text("country BR")
+    expect(tab.locator("#slices tbody td").first).to_have_text("BR")
+    expect(tab.locator("#versions tr", has_text="v3 shadow")).to_contain_text("costs less")
+    expect(tab.locator("#rejections")).to_contain_text("fruad")
+
+
+def test_more_classes_bring_their_table_and_unused_cards_go(tab, open_saved, simulated):
+    open_saved(*simulated)
+    expect(tab.locator("#classes")).to_be_hidden()
+    tab.select_option("#monitor", "moderation")
+    expect(tab.locator("#classes tbody td:first-child")).to_have_text(MODERATION["classes"])
+    assert set(MODERATION["classes"]) <= drawn(tab, "roc-chart").keys()
+    for card in ["threshold-chart", "slices", "versions", "rejections"]:
+        expect(tab.locator(f"#{card}")).to_be_hidden()
+
+
+@pytest.mark.parametrize(
+    ("rows", "settings", "name", "reason"),
+    [
+        ([], {}, "Accuracy", "no labelled pairs in this window"),
+        ([(0.9, 1), (0.6, 1)], {}, "ROC AUC", "only one class has been seen"),
+        ([(0.1, 1), (0.2, 0)], {}, "Precision", "no pair was decided as 1"),
+        ([(0.1, 0), (0.7, 0)], {}, "Recall", "no pair was truly 1"),
+        (
+            [(41, 0), (42, 1)],
+            {"score_type": "raw"},
+            "Brier score",
+            "raw scores are not probabilities",
+        ),
+        (
+            [(0.1, 0), (0.2, 1), (0.9, None)],
+            {"unobserved": [1]},
+            "Recall",
+            "a decision hides the truth, and no holdout supplies it",
+        ),
+    ],
+)
+def test_what_is_undefined_is_a_dash_with_its_reason(tab, open_saved, rows, settings, name, reason):
+    open_saved(*few(rows, **settings))
+    expect(figure(tab, name)).to_have_text(["–", reason])
+    assert not any(word in tab.inner_text("body") for word in ["NaN", "undefined", "null"])
+
+
+def test_users_text_stays_text(tab, open_saved):
+    settings = {"classes": ["__proto__", MARKUP], "positive": MARKUP, "slices": ["constructor"]}
+    event = {"id": 1, "time": END, "score": 0.9, "version": MARKUP, "constructor": MARKUP}
+    outcome = {"id": 1, "time": END, "label": "__proto__"}
+    config, [snapshot] = evaluate({"m": (MONITOR | settings, ([event], [outcome]))})
+    rejection = Rejection("outcomes", "reason", MARKUP, MARKUP, 1, MARKUP)
+    monitor = replace(snapshot.monitors[0], rejections=[rejection])
+    open_saved(config, [replace(snapshot, monitors=[monitor], problems=[MARKUP])])
+
+    for place in ["version", "notices", "matrix", "cost-sources", "slices", "rejections code"]:
+        expect(tab.locator(f"#{place}")).to_contain_text(MARKUP)
+    assert (tab.title(), tab.locator("img").count()) == ("m · evald", 0)
+
+
+def test_no_secret_of_the_config_reaches_the_page():
+    _, [snapshot] = few([(0.9, 1)])
+    assert "s3cret" not in page.render(snapshot, configure(http={"token": "s3cret"}))
+
+
+def test_a_live_page_follows_the_snapshots_keeps_its_selection_and_owns_up_when_stale(
+    tab, simulated
+):
+    config, (*history, latest) = simulated
+    cost = tab.locator("#expected-cost .value")
+    with Rig(config, latest, history) as rig:
+        tab.goto(f"{rig.url}/#monitor=moderation")
+        expect(tab).to_have_title("moderation · evald")
+        tab.select_option("#monitor", "fraud")
+        tab.select_option("#version", "v2")
+        tab.select_option("#window", "10m")
+        expect(tab).to_have_url(f"{rig.url}/#monitor=fraud&version=v2&window=10m")
+
+        fraud, moderation = latest.monitors
+        samples = [*fraud.samples, EXPECTED_COST.sample(777, "v2", "10m")]
+        later = replace(fraud, clock=fraud.clock + 1, samples=samples)
+        rig.snapshot = replace(latest, monitors=[later, moderation])
+        expect(cost).to_have_text("777")
+        assert (tab.input_value("#version"), tab.input_value("#window")) == ("v2", "10m")
+        assert len(drawn(tab, "cost-chart")["Cost"]) == 5  # two hours of the history, and now
+        tab.reload()
+        expect(cost).to_have_text("777")
+    expect(tab.locator("#notices")).to_contain_text("evald cannot be reached")
+    expect(tab.locator("#status")).to_contain_text("Stale")
+    expect(cost).to_have_text("777")
