@@ -29,9 +29,7 @@ class Reports:
         self._delays = delays
         self._clock = NO_TIME
         windows = [w for w in setting.monitor.windows if w.by == "pair" and w.pairs is None]
-        self._grid = Grid(
-            windows, setting.versions, lambda: Tally(lambda rows: rows.version), shelf
-        )
+        self._grid = Grid(windows, setting, lambda: Tally(lambda rows: rows.version), shelf)
 
     def apply(self, facts: Facts) -> None:
         served = facts.reports.where(~facts.reports.shadow)
