@@ -13,29 +13,27 @@ def test_no_model_scores_a_row_that_it_has_learned_from(monkeypatch):
     scored = defaultdict(int)
     score, learn = Model.score, Model.learn
 
-    def row(reading):
-        # Without the sensor that the incident alters, so that an altered row is still known.
-        return tuple(value for sensor, value in reading.items() if sensor != "f9")
-
     def watched_score(model, reading):
-        assert row(reading) not in learned[model.version]
+        assert reading["row"] not in learned[model.version]
         scored[model.version] += 1
         return score(model, reading)
 
     def watched_learn(model, reading, label):
-        learned[model.version].add(row(reading))
+        learned[model.version].add(reading["row"])
         learn(model, reading, label)
 
-    # The data has rows that differ in that sensor alone, so each gets a number that no model reads.
+    # Each row gets a number that no model reads, so that it is known with a stuck sensor too.
     rows = [(reading | {"row": n}, label) for n, (reading, label) in enumerate(datasets.Shuttle())]
     monkeypatch.setattr(datasets, "Shuttle", lambda: rows)
     monkeypatch.setattr(Model, "score", watched_score)
     monkeypatch.setattr(Model, "learn", watched_learn)
 
-    messages = list(Traffic(NOW, HISTORY).until(NOW + 10 * HOUR))
+    traffic = Traffic(NOW, HISTORY)
+    traffic.plan_incident(NOW)
+    messages = list(traffic.until(NOW + 10 * HOUR))
 
     assert sum(message.stream == "outcomes" for message in messages) > len(rows)
-    assert len(scored) == 6
+    assert len(scored) == 5  # three rollouts, the first with no shadow
     assert all(len(learned[version]) > count for version, count in scored.items())
 
 

@@ -24,7 +24,9 @@ def scrapes():
     """By the time since the demo was started."""
     monitor = demo_config(Address("127.0.0.1", 0)).monitors[NAME]
     pipeline = Pipeline(NAME, monitor, Shelf(MemoryStore()))
-    demo = feed.DemoFeed(monitor, Traffic(NOW, HISTORY), on_live=lambda: None)
+    traffic = Traffic(NOW, HISTORY)
+    traffic.plan_incident(NOW)
+    demo = feed.DemoFeed(monitor, traffic, on_live=lambda: None)
     wall = SimpleNamespace(time=NOW)
     scrapes = {}
     with pytest.MonkeyPatch.context() as patch:
@@ -59,7 +61,7 @@ def test_the_model_is_worth_having_and_within_budget_at_the_start(scrapes):
 
 
 def test_the_detector_is_quiet_before_the_incident(scrapes):
-    before = [scrape for elapsed, scrape in scrapes.items() if elapsed <= 30 * SECOND]
+    before = [scrape for elapsed, scrape in scrapes.items() if elapsed <= 20 * SECOND]
     assert {scrape.value("evald_cost_spike") for scrape in before} == {0}
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from evald.times import SECOND
+from evald.times import SECOND, wall_clock
 
 if TYPE_CHECKING:
     from evald.config.root import Address
@@ -70,11 +70,11 @@ def _serve(listen: Address) -> None:
     from evald.demo.traffic import HISTORY, Traffic
     from evald.service.daemon import serve
     from evald.state.store import MemoryStore
-    from evald.times import wall_clock
 
     def on_live() -> None:
         page = f"http://{listen}/" if listen.port else "the address logged above"
-        click.echo(f"{_story(traffic)}\nOpen {page} in a browser. Ctrl-C stops the demo.")
+        _start_incident(traffic)
+        click.echo(f"Open {page} in a browser. Ctrl-C stops the demo.")
 
     click.echo("Playing a day of history, which takes a few seconds")
     logs.configure()
@@ -90,7 +90,7 @@ def _send(listen: Address, broker: Address) -> None:
 
     def on_live(traffic: Traffic) -> None:
         past = "Sent a day of history" if traffic.history else "The topics exist, so no history"
-        click.echo(_story(traffic), err=True)
+        _start_incident(traffic)
         click.echo(f"{past}. Sending until Ctrl-C. Give `evald run` this config:", err=True)
         click.echo(config_text(listen, broker), nl=False)
 
@@ -98,11 +98,12 @@ def _send(listen: Address, broker: Address) -> None:
     send_traffic(broker, demo_config(listen).monitors[NAME], on_live)
 
 
-def _story(traffic: Traffic) -> str:
+def _start_incident(traffic: Traffic) -> None:
     from evald.demo.traffic import FAILING_STATION
 
+    incident = traffic.plan_incident(wall_clock())
     start, end = (
         time.strftime("%H:%M:%S", time.localtime(instant // SECOND))
-        for instant in (traffic.incident.start, traffic.incident.stop)
+        for instant in (incident.start, incident.stop)
     )
-    return _STORY.format(start=start, end=end, station=FAILING_STATION)
+    click.echo(_STORY.format(start=start, end=end, station=FAILING_STATION), err=True)

@@ -13,7 +13,7 @@ from evald.service.feed import Bookmark, Delivery
 from evald.sources.records import Records
 from evald.times import MINUTE, wall_clock
 
-STEP = 10 * MINUTE
+STEP = 30 * MINUTE
 
 
 class DemoFeed:

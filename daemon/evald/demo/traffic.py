@@ -24,7 +24,8 @@ FAILING_STATION = "east"
 
 _STATIONS = ["north", "east", "south", "west"]
 _MEAN_GAP = 2 * SECOND
-_INCIDENT_AFTER = 30 * SECOND
+_SHADOW_HISTORY = 2 * HOUR
+_INCIDENT_AFTER = 20 * SECOND
 _INCIDENT_LENGTH = 2 * MINUTE
 _INCIDENT_GAP = 500 * MILLISECOND
 _MEDIAN_LABEL_DELAY = 10 * SECOND
@@ -83,14 +84,12 @@ class _Rollout:
 
 
 class Traffic:
-    """Readings from `history` before `now`, and one incident soon after it."""
+    """Readings from `history` before `now`, without end."""
 
     def __init__(self, now: int, history: int, seed: int = 0) -> None:
         self.history = history
         self.start = start = now - history
-        self.incident = range(
-            now + _INCIDENT_AFTER, now + _INCIDENT_AFTER + _INCIDENT_LENGTH, _INCIDENT_GAP
-        )
+        self._shadow_start = now - _SHADOW_HISTORY
         self._rng = random.Random(seed)
         self._rows: list[Row] = list(datasets.Shuttle())
         self._rollout = _Rollout(self._rows, start, self._rng)
@@ -98,8 +97,14 @@ class Traffic:
         self._agenda: list[tuple[int, int, Callable[[int], Iterator[Message]]]] = []
         self._ties = itertools.count()
         self._plan(start, self._routine_reading)
-        for time in self.incident:
+
+    def plan_incident(self, now: int) -> range:
+        """Returns the times of its readings, which start soon."""
+        start = now + _INCIDENT_AFTER
+        times = range(start, start + _INCIDENT_LENGTH, _INCIDENT_GAP)
+        for time in times:
             self._plan(time, self._incident_reading)
+        return times
 
     def until(self, instant: int) -> Iterator[Message]:
         """The messages up to this instant that have not been given out yet."""
@@ -123,7 +128,7 @@ class Traffic:
         return self._predict(time, reading | _STUCK_SENSOR, label, FAILING_STATION)
 
     def _predict(self, time: int, reading: Reading, label: int, station: str) -> Iterator[Message]:
-        models = self._rollout.models
+        models = [m for m in self._rollout.models if time >= self._shadow_start or not m.shadow]
         reading_id = next(self._ids)
         amount = round(self._rng.lognormvariate(4, 0.8), 2)
         delay = round(_MEDIAN_LABEL_DELAY * self._rng.lognormvariate(0, 1))
