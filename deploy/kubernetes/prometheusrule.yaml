@@ -1,0 +1,331 @@
+# Written by `make prometheus-rule` from deploy/prometheus/rules.yml.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: evald
+spec:
+  # Alerts for evald. They serve any config, as the daemon exports the limits under `alerts:`.
+  # docs/runbook.md says what to do about each, and docs/alerts.md how they work.
+  #
+  # Every alert is reduced to its monitor, so replicas raise it once. Every alert also outlasts its
+  # cause by ten minutes, as one missing sample would otherwise resolve it and raise it again.
+  groups:
+    - name: evald-spike
+      rules:
+        - alert: EvaldCostSpike
+          # The daemon decides where a spike begins and ends. While none answers, its last word stands.
+          expr: |
+            (
+              max by (monitor) (max_over_time(evald_cost_spike[10m]))
+              or
+              max by (monitor) (last_over_time(evald_cost_spike[6h]))
+            ) == 1
+            unless on (monitor) last_over_time(evald_labels_one_sided[10m]) == 1
+          labels:
+            severity: page
+          annotations:
+            summary: "{{ $labels.monitor }}: costly errors have risen sharply"
+            description: >-
+              The rise is beyond chance.
+              {{- range printf "topk(1, last_over_time(evald_cost_spike_rise{monitor=%q}[10m]))" $labels.monitor | query }}
+              It adds {{ .Value | printf "%.3g" }} to the cost of an event
+              {{- if ne .Labels.version "*" }} in version {{ .Labels.version }}{{ end }}
+              {{- if ne .Labels.actual "*" }}, mostly where {{ .Labels.actual }} is decided as {{ .Labels.predicted }}{{ end }}.
+              {{- end }}
+              {{- range printf "sort_desc(max by (dimension, value) (evald_cost_spike_slice{monitor=%q}))" $labels.monitor | query }}
+              {{ .Value | humanizePercentage }} of the costly pairs have {{ .Labels.dimension }} {{ .Labels.value }}.
+              {{- end }}
+            runbook: docs/runbook.md#evaldcostspike
+
+    - name: evald-quality
+      rules:
+        # The long window of each monitor whose numbers can be trusted.
+        - record: evald:judged_window
+          expr: |
+            max by (monitor, window) (
+              evald_alert_window{role="long"}
+              and ignoring (role) evald_window_observed_ratio >= 0.5
+              and ignoring (role) evald_paid_pairs >= 100
+            )
+            unless on (monitor) (
+              evald_labels_one_sided == 1
+              or evald_decision_unlabelled == 1
+              or evald_orphan_ratio > evald_orphan_ratio_limit
+            )
+
+        # The served versions in that window.
+        - record: evald:judged_version
+          expr: |
+            max by (monitor, version, window) (evald_pairs >= 100)
+            and on (monitor, window) evald:judged_window
+            unless on (monitor, version) evald_version_shadow == 1
+
+        - alert: EvaldCostOverBudget
+          expr: |
+            last_over_time((
+              max by (monitor) (
+                evald_paid_expected_cost
+                and evald_paid_expected_cost - 3 * evald_paid_expected_cost_stderr
+                  > ignoring (window) group_left evald_cost_budget
+                and on (monitor, window) evald:judged_window
+              )
+              and on (monitor) (
+                evald_paid_expected_cost > ignoring (window) group_left evald_cost_budget
+                and on (monitor, window) evald_alert_window{role="short"}
+              )
+            )[10m:1m])
+          for: 15m
+          labels:
+            severity: ticket
+          annotations:
+            summary: "{{ $labels.monitor }}: cost is over budget"
+            description: An event costs {{ $value | printf "%.3g" }} over the long window.
+            runbook: docs/runbook.md#evaldcostoverbudget
+
+        - alert: EvaldWorseThanConstant
+          expr: |
+            last_over_time((
+              max by (monitor) (
+                evald_paid_expected_cost - evald_paid_baseline_cost > 3 * evald_paid_expected_cost_stderr
+                and on (monitor, window) evald:judged_window
+              )
+            )[10m:1m])
+          for: 15m
+          labels:
+            severity: ticket
+          annotations:
+            summary: "{{ $labels.monitor }}: the model costs more than having none"
+            description: One decision for all would save {{ $value | printf "%.3g" }} an event.
+            runbook: docs/runbook.md#evaldworsethanconstant
+
+        - alert: EvaldAucBelowFloor
+          # DeLong's error is itself too uncertain on fewer than 30 pairs of a class.
+          expr: |
+            last_over_time((
+              max by (monitor, version, class) (
+                evald_roc_auc
+                and evald_roc_auc + evald_roc_auc_error_bound + 3 * evald_roc_auc_stderr
+                  < ignoring (version, window, class) group_left evald_roc_auc_floor
+                and on (monitor, version, window) evald:judged_version
+                and ignoring (actual) label_replace(
+                  sum without (predicted) (evald_confusion)
+                  * ignoring (actual) group_left ()
+                  (evald_effective_pairs / sum without (actual, predicted) (evald_confusion)),
+                  "class", "$1", "actual", "(.*)"
+                ) >= 30
+              )
+            )[10m:1m])
+          for: 15m
+          labels:
+            severity: ticket
+          annotations:
+            summary: "{{ $labels.monitor }}: AUC is under its floor"
+            description: It is {{ $value | printf "%.3f" }} for {{ $labels.class }} in version {{ $labels.version }}.
+            runbook: docs/runbook.md#evaldaucbelowfloor
+
+        - alert: EvaldPrecisionBelowFloor
+          expr: |
+            last_over_time((
+              max by (monitor, version, class) (
+                evald_precision
+                and evald_precision + 3 * evald_precision_stderr
+                  < ignoring (version, window) group_left evald_precision_floor
+                and on (monitor, version, window) evald:judged_version
+              )
+            )[10m:1m])
+          for: 15m
+          labels:
+            severity: ticket
+          annotations:
+            summary: "{{ $labels.monitor }}: precision is under its floor"
+            description: It is {{ $value | printf "%.3f" }} for {{ $labels.class }} in version {{ $labels.version }}.
+            runbook: docs/runbook.md#evaldprecisionbelowfloor
+
+        - alert: EvaldRecallBelowFloor
+          expr: |
+            last_over_time((
+              max by (monitor, version, class) (
+                evald_recall
+                and evald_recall + 3 * evald_recall_stderr
+                  < ignoring (version, window) group_left evald_recall_floor
+                and on (monitor, version, window) evald:judged_version
+              )
+            )[10m:1m])
+          for: 15m
+          labels:
+            severity: ticket
+          annotations:
+            summary: "{{ $labels.monitor }}: recall is under its floor"
+            description: It is {{ $value | printf "%.3f" }} for {{ $labels.class }} in version {{ $labels.version }}.
+            runbook: docs/runbook.md#evaldrecallbelowfloor
+
+        - alert: EvaldPredictedCostGap
+          expr: |
+            last_over_time((
+              max by (monitor, version) (
+                evald_pairs_realised_cost - evald_pairs_predicted_cost
+                and abs(evald_pairs_realised_cost - evald_pairs_predicted_cost) - 3 * evald_pairs_cost_gap_stderr
+                  > abs(evald_pairs_realised_cost) * ignoring (version, window) group_left evald_cost_gap_ratio_limit
+                and on (monitor, version, window) evald:judged_version
+              )
+            )[10m:1m])
+          for: 15m
+          labels:
+            severity: ticket
+          annotations:
+            summary: "{{ $labels.monitor }}: predicted and realised cost have parted"
+            description: Realised less predicted is {{ $value | printf "%.3g" }} an event in version {{ $labels.version }}.
+            runbook: docs/runbook.md#evaldpredictedcostgap
+
+        - alert: EvaldDrift
+          # Fewer errors need nobody's time, and a change in the errors of a biased feed means nothing.
+          expr: |
+            last_over_time((
+              max by (monitor, signal, direction) (
+                label_replace(evald_drift{signal="score"} == -1, "direction", "down", "", "")
+                or label_replace(evald_drift == 1, "direction", "up", "", "")
+              )
+              unless on (monitor, signal) label_replace(
+                evald_labels_one_sided == 1 or evald_decision_unlabelled == 1, "signal", "error_rate", "", ""
+              )
+            )[10m:1m])
+          labels:
+            severity: ticket
+          annotations:
+            summary: "{{ $labels.monitor }}: the mean {{ $labels.signal }} has drifted {{ $labels.direction }}"
+            runbook: docs/runbook.md#evalddrift
+
+    - name: evald-feed
+      rules:
+        - alert: EvaldDown
+          # Every monitor exports its lag limit, so no job name is needed. A monitor that has left the
+          # config of a daemon that still answers is not down.
+          expr: |
+            (
+              max by (monitor) (
+                last_over_time(evald_lag_limit_seconds[1d]) unless on (job, instance) evald_state_bytes
+              )
+              unless on (monitor) evald_lag_limit_seconds
+            )
+            or absent_over_time(evald_lag_limit_seconds[1d])
+          for: 5m
+          labels:
+            severity: page
+          annotations:
+            summary: No evald answers{{ with $labels.monitor }} for {{ . }}{{ end }}
+            runbook: docs/runbook.md#evalddown
+
+        - alert: EvaldSourceDown
+          expr: last_over_time((min by (job) (evald_source_up) == 0)[10m:1m])
+          for: 15m
+          labels:
+            severity: ticket
+          annotations:
+            summary: evald cannot read from Kafka
+            runbook: docs/runbook.md#evaldsourcedown
+
+        - alert: EvaldLagging
+          # Of the replica that is furthest along.
+          expr: |
+            last_over_time((
+              min by (monitor) (timestamp(evald_clock_timestamp_seconds) - evald_clock_timestamp_seconds)
+              > max by (monitor) (evald_lag_limit_seconds)
+            )[10m:1m])
+          labels:
+            severity: ticket
+          annotations:
+            summary: "{{ $labels.monitor }}: evald is {{ $value | humanizeDuration }} behind"
+            runbook: docs/runbook.md#evaldlagging
+
+        # By the monitor's own clock, so that lag is not taken for silence.
+        - record: evald:silent_seconds
+          expr: |
+            min by (monitor, stream) (
+              - evald_last_event_timestamp_seconds + ignoring (stream) group_left evald_clock_timestamp_seconds
+              or 0 * evald_silence_limit_seconds + ignoring (stream) group_left ()
+                (evald_clock_timestamp_seconds - evald_first_clock_timestamp_seconds)
+            )
+            > max by (monitor, stream) (evald_silence_limit_seconds)
+
+        - alert: EvaldNoPredictions
+          # The second half is a monitor that has never had an event.
+          expr: |
+            max by (monitor) (last_over_time(evald:silent_seconds{stream="predictions"}[10m]))
+            or (
+              max by (monitor) (evald_lag_limit_seconds and evald_lag_limit_seconds offset 15m)
+              unless on (monitor) evald_first_clock_timestamp_seconds
+            )
+          labels:
+            severity: ticket
+          annotations:
+            summary: "{{ $labels.monitor }}: no predictions are arriving"
+            runbook: docs/runbook.md#evaldnopredictions
+
+        - alert: EvaldNoOutcomes
+          expr: max by (monitor) (last_over_time(evald:silent_seconds{stream="outcomes"}[10m]))
+          labels:
+            severity: ticket
+          annotations:
+            summary: "{{ $labels.monitor }}: no outcomes for {{ $value | humanizeDuration }}"
+            runbook: docs/runbook.md#evaldnooutcomes
+
+        - alert: EvaldRejections
+          expr: |
+            max by (monitor, stream) (
+              (sum without (reason) (increase(evald_rejected_events_total[1h])) >= 5)
+              / increase(evald_read_events_total[1h])
+              > ignoring (stream) group_left last_over_time(evald_rejected_ratio_limit[10m])
+            )
+          for: 5m
+          labels:
+            severity: ticket
+          annotations:
+            summary: "{{ $labels.monitor }}: {{ $value | humanizePercentage }} of {{ $labels.stream }} are rejected"
+            runbook: docs/runbook.md#evaldrejections
+
+        - alert: EvaldDataGap
+          # A gap is mostly found on starting after a long stop, when `increase` has nothing to go on.
+          expr: |
+            max by (monitor) (increase(evald_data_gaps_total[1h])) > 0
+            or max by (monitor) (last_over_time(evald_data_gaps_total[10m]))
+              > max by (monitor) (last_over_time(evald_data_gaps_total[2w] offset 1h))
+          labels:
+            severity: ticket
+          annotations:
+            summary: "{{ $labels.monitor }}: records were gone before evald could read them"
+            runbook: docs/runbook.md#evalddatagap
+
+        - alert: EvaldOrphanOutcomes
+          expr: |
+            last_over_time((
+              max by (monitor) (min_over_time(evald_orphan_ratio[3m]) > evald_orphan_ratio_limit)
+            )[10m:1m])
+          labels:
+            severity: ticket
+          annotations:
+            summary: "{{ $labels.monitor }}: {{ $value | humanizePercentage }} of outcomes find no prediction"
+            runbook: docs/runbook.md#evaldorphanoutcomes
+
+        - alert: EvaldLabelsOneSided
+          expr: max by (monitor) (max_over_time(evald_labels_one_sided[10m])) == 1
+          labels:
+            severity: ticket
+          annotations:
+            summary: "{{ $labels.monitor }}: only one class is reported, so quality alerts are held back"
+            runbook: docs/runbook.md#evaldlabelsonesided
+
+        - alert: EvaldDecisionUnlabelled
+          expr: max by (monitor, predicted) (max_over_time(evald_decision_unlabelled[10m])) == 1
+          labels:
+            severity: ticket
+          annotations:
+            summary: "{{ $labels.monitor }}: the decision {{ $labels.predicted }} gets no labels, so quality alerts are held back"
+            runbook: docs/runbook.md#evalddecisionunlabelled
+
+        - alert: EvaldPairsWithoutAmount
+          expr: max by (monitor) (increase(evald_pairs_without_amount_total[1h])) > 0
+          labels:
+            severity: ticket
+          annotations:
+            summary: "{{ $labels.monitor }}: pairs lack the amount that their cost needs"
+            runbook: docs/runbook.md#evaldpairswithoutamount

@@ -1,0 +1,28 @@
+"""Reading deploy/, and running the programs that check it."""
+
+import subprocess
+from pathlib import Path
+
+from ruamel.yaml import YAML
+
+from tests.servers.programs import require
+
+ROOT = Path(__file__).resolve().parents[2]
+DEPLOY = ROOT / "deploy"
+
+
+def read_yaml(path):
+    return YAML(typ="safe").load(DEPLOY / path)
+
+
+def output_of(program, *arguments, may_warn=False):
+    done = subprocess.run([require(program), *arguments], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert may_warn or not done.stderr.strip(), done.stderr
+    return done.stdout
+
+
+def image_instruction(name):
+    """The arguments of the Dockerfile's last instruction of this name."""
+    lines = (DEPLOY / "Dockerfile").read_text().splitlines()
+    return [line.split(maxsplit=1)[1] for line in lines if line.startswith(f"{name} ")][-1]

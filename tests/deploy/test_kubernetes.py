@@ -1,0 +1,80 @@
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from evald.commands.run import run
+from evald.config.load import load_config
+from tests.deploy.files import DEPLOY, ROOT, image_instruction, output_of, read_yaml
+
+
+def build(folder):
+    documents = YAML(typ="safe").load_all(output_of("kustomize", "build", folder))
+    return {document["kind"]: document for document in documents}
+
+
+@pytest.fixture(scope="module")
+def objects():
+    return build(DEPLOY / "kubernetes")
+
+
+@pytest.fixture
+def pod(objects):
+    return objects["Deployment"]["spec"]["template"]
+
+
+def test_the_prometheus_rule_is_current():
+    rule = read_yaml("kubernetes/prometheusrule.yaml")
+    assert rule["spec"] == read_yaml("prometheus/rules.yml"), "run `make prometheus-rule`"
+
+
+def test_the_state_has_one_writer(objects):
+    deployment = objects["Deployment"]["spec"]
+    assert (deployment["replicas"], deployment["strategy"]["type"]) == (1, "Recreate")
+
+
+def test_the_pod_finds_a_valid_config_and_keeps_its_state_on_the_volume(objects, pod):
+    [container] = pod["spec"]["containers"]
+    volumes = {volume["name"]: volume for volume in pod["spec"]["volumes"]}
+    at = {Path(mount["mountPath"]): volumes[mount["name"]] for mount in container["volumeMounts"]}
+    command, *arguments = container["args"]
+    path = run.make_context(command, arguments).params["config"]
+    assert at[path.parent]["configMap"]["name"] == objects["ConfigMap"]["metadata"]["name"]
+    assert list(objects["ConfigMap"]["data"]) == [path.name]
+
+    config = load_config(DEPLOY / "kubernetes" / path.name)
+    config.check_runnable()
+    assert config.listen == ("0.0.0.0", container["ports"][0]["containerPort"])
+    claim = at[config.state_dir.parent]["persistentVolumeClaim"]["claimName"]
+    assert claim == objects["PersistentVolumeClaim"]["metadata"]["name"]
+
+
+def test_prometheus_reaches_the_pod_even_when_it_is_not_ready(objects, pod):
+    service, monitor = objects["Service"], objects["ServiceMonitor"]["spec"]
+    assert service["spec"]["selector"] == pod["metadata"]["labels"]
+    assert service["spec"]["publishNotReadyAddresses"]
+    assert monitor["selector"]["matchLabels"] == service["metadata"]["labels"]
+    assert monitor["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
+    [job] = read_yaml("prometheus/prometheus.yml")["scrape_configs"]
+    assert service["metadata"]["labels"][monitor["jobLabel"]] == job["job_name"]
+
+
+def test_the_pod_runs_as_the_images_user_who_is_not_root(pod):
+    assert pod["spec"]["securityContext"]["runAsUser"] == int(image_instruction("USER")) != 0
+
+
+def test_the_overlay_in_the_docs_replaces_the_image_and_the_config(tmp_path):
+    shutil.copytree(DEPLOY / "kubernetes", tmp_path / "kubernetes")
+    overlay = tmp_path / "production"
+    overlay.mkdir()
+    example = re.search(r"# deploy/production/[^`]+", (ROOT / "docs/deploy.md").read_text())
+    (overlay / "kustomization.yaml").write_text(example[0])
+    (overlay / "evald.yaml").write_text("mine")
+
+    objects = build(overlay)
+
+    assert objects["ConfigMap"]["data"] == {"evald.yaml": "mine"}
+    [container] = objects["Deployment"]["spec"]["template"]["spec"]["containers"]
+    assert container["image"] == "registry.example.com/evald:0.1.0"
