@@ -119,7 +119,7 @@ def _cost(pairs):
     return sum(pair.weight * price(pair) for pair in pairs)
 
 
-def _expect(figures, join, name, value, **labels):
+def _expect(figures, join, name, value, /, **labels):
     """Under censoring a figure may be left out, but one that is given must be right."""
     found = figures(name, **labels)
     if np.isnan(value):

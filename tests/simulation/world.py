@@ -30,7 +30,8 @@ class World:
             ((e.source, self.chance.randrange(PARTITIONS[e.source])), e) for e in drawn.events
         ]
         placed.sort(key=lambda each: (each[1].at, each[0]))
-        self.scenario = replace(drawn, events=[event for _, event in placed])
+        # The aligner holds back ties with the wall clock, so the story ends a little after them.
+        self.scenario = replace(drawn, events=[e for _, e in placed], clock=drawn.clock + 0.5)
         self.logs = {
             f"{source}/{partition}": [event for at, event in placed if at == (source, partition)]
             for source, count in PARTITIONS.items()

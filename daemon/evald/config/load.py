@@ -21,13 +21,21 @@ def load_config(path: Path) -> Config:
     except OSError as error:
         raise EvaldError(f"cannot read {path}: {error.strerror}") from error
     except MarkedYAMLError as error:  # its own text quotes the line, which may hold a secret
-        raise EvaldError(f"{path}, line {error.problem_mark.line + 1}: {error.problem}") from None
+        raise EvaldError(f"{path}, {_syntax_problem(error)}") from None
     except YAMLError as error:
         raise EvaldError(f"{path} is not YAML in UTF-8: {error}") from None
+    if not isinstance(document, dict):
+        raise EvaldError(f"{path} holds no keys: a config needs at least `monitors`")
     try:
         return Config.model_validate(_expand(document), context={"folder": path.parent})
     except ValidationError as error:
         raise EvaldError(f"{path} is not a valid config:\n{_explain(error)}") from None
+
+
+def _syntax_problem(error: MarkedYAMLError) -> str:
+    mark = error.context_mark if error.context == "while scanning a simple key" else None
+    hint = "; indent with spaces" if r"'\t'" in error.problem else ""
+    return f"line {(mark or error.problem_mark).line + 1}: {error.problem}{hint}"
 
 
 def _expand(node: Any) -> Any:

@@ -26,6 +26,7 @@ def _checked(text: str) -> str:
 PathText = Annotated[str, AfterValidator(_checked)]
 Values = Annotated[
     list[Name | None],
+    Field(min_length=1),
     BeforeValidator(as_list, json_schema_input_type=Name | None | list[Name | None]),
 ]
 
