@@ -63,7 +63,9 @@ class Decoder:
         refusals: list[Refusal] = []
         fields = Fields(select(scope, self._plan, refusals), self._plan)
         events, used = self._read(fields, records, now)
-        self._watch_for_misspelling(fields)
+        self._found |= fields.found
+        if records.arrivals is not None:  # a file ends, and its reader can ask `never_found` then
+            self._warn_of_misspelling(len(fields))
 
         refusals += (
             _refusal(fields.scope, row, *why) for row, why in sorted(fields.faults.items())
@@ -108,9 +110,8 @@ class Decoder:
         position = int(records.positions[place])
         return Rejection(self._stream, reason, cause, records.origin, position, payload)
 
-    def _watch_for_misspelling(self, fields: Fields) -> None:
-        self._found |= fields.found
-        before, self._rows_read = self._rows_read, self._rows_read + len(fields)
+    def _warn_of_misspelling(self, more_rows: int) -> None:
+        before, self._rows_read = self._rows_read, self._rows_read + more_rows
         if before < EVENTS_BEFORE_WARNING <= self._rows_read:
             for subject in self.never_found:
                 log.warning(

@@ -35,10 +35,11 @@ class Fields:
     def values(self, name: str) -> list[Any] | None:
         """None if no row has this field, which spares the work for most optional ones."""
         locator = self._plan.locators.get(name)
-        if locator is None:
+        is_listed = name in self._plan.listed
+        if locator is None or not (is_listed or self.scope.has_key(name)):
             return None
         values = locate(self.scope, locator)
-        if name not in self._plan.listed and self._plan.rows is not None:
+        if not is_listed and self._plan.rows is not None:
             # A row may be a bare number or list. It has no named fields, and that is no fault.
             rows = self.scope.follow(Path(ROW))
             values = [v if isinstance(r, dict) else None for v, r in zip(values, rows, strict=True)]
@@ -64,7 +65,10 @@ class Fields:
         values = self.values(name)
         if values is None:
             return np.full(len(self), NO_TIME)
-        return np.array(self.sift(name, self._plan.time_reader.read_all(values), NO_TIME), np.int64)
+        reader = self._plan.time_reader
+        if (times := reader.read_uniform(values)) is not None:
+            return times
+        return np.array(self.sift(name, list(map(reader.read, values)), NO_TIME), np.int64)
 
     def labels(
         self, name: str, vocabulary: Vocabulary, wanted: Mask | None = None

@@ -3,7 +3,11 @@
 import re
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
+from itertools import repeat
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from evald import limits
 from evald.events.reasons import Fault, wrong_type
@@ -17,6 +21,10 @@ _SECONDS_END, _MILLISECONDS_END, _MICROSECONDS_END, _NANOSECONDS_END = 1e11, 1e1
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]*)?([eE]\+?[0-9]{1,2})?")
 _DAY_OR_MONTH_FIRST = re.compile(r"[0-9]{1,2}([-/.])[0-9]{1,2}\1[0-9]{2}")
 _DATE_IN_DIGITS = re.compile(r"(19|20)[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])")
+
+_LONGEST_UNIFORM_TEXT = 40
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
+_ISO_SHAPE = re.compile(rb"0000-00-00[T ]00:00:00(\.0{1,9})?")
 
 _UNREADABLE = Fault("bad_time", "is not ISO 8601 or an epoch number: set `time_format`")
 _AMBIGUOUS = Fault(
@@ -36,8 +44,21 @@ class TimeReader:
         self._pattern = pattern
         self._zone = zone or UTC
 
-    def read_all(self, values: list[Any]) -> list[int | Fault]:
-        return list(map(self.read, values))
+    def read_uniform(self, values: list[Any]) -> NDArray[np.int64] | None:
+        """What `read` gives for each, at once, if all have one of the commonest spellings."""
+        kinds = set(map(type, values))
+        if self._pattern is not None or len(kinds) != 1:
+            return None
+        try:
+            if kinds <= {int, float}:
+                return _uniform_epochs(np.array(values, kinds.pop()))
+            if kinds == {str} and max(map(len, values)) <= _LONGEST_UNIFORM_TEXT:
+                if "".join(values).encode().isdigit():
+                    return _uniform_epochs(np.array(list(map(int, values)), np.int64))
+                return _uniform_iso(values) if self._zone is UTC else None
+        except (ValueError, OverflowError):
+            pass
+        return None
 
     def read(self, value: Any) -> int | Fault:
         """NO_TIME where there is none."""
@@ -66,11 +87,8 @@ class TimeReader:
             return Fault("bad_time", f"does not match `time_format` {pattern}")
 
     def _from_text(self, text: str) -> int | Fault:
-        if text[4:5] == "-":  # the usual spelling, which no number has
-            try:
-                return self._from_moment(datetime.fromisoformat(text))
-            except ValueError:
-                pass
+        if text[4:5] == "-" and text[-1] in "0123456789Z":  # spares most times the tests below
+            return self._from_moment(datetime.fromisoformat(text))
         text = text.strip().upper()
         if _NUMBER.fullmatch(text):
             return self._from_number(int(text) if text.isdecimal() else float(text))
@@ -99,3 +117,23 @@ class TimeReader:
         if moment.tzinfo is None:
             moment = datetime.combine(moment, moment.time(), self._zone)  # quicker than replace()
         return (moment - _EPOCH) // _MICROSECOND
+
+
+def _uniform_epochs(numbers: NDArray[Any]) -> NDArray[np.int64] | None:
+    """Those from 2001 to 2286, where no number can be a date written in digits."""
+    least, greatest = numbers.min(), numbers.max()
+    for per_second, microseconds in [(1, SECOND), (10**3, MILLISECOND), (10**6, 1)]:
+        if 10**9 * per_second <= least and greatest < 10**10 * per_second:
+            scaled = numbers * microseconds
+            return np.asarray(scaled.round(), np.int64)
+    return numbers // 1000 if numbers.dtype == np.int64 and least >= 10**18 else None
+
+
+def _uniform_iso(texts: list[str]) -> NDArray[np.int64] | None:
+    bare = list(map(str.removesuffix, texts, repeat("Z" if "Z" in texts[0] else "+00:00")))
+    shapes = "\n".join(bare).encode().translate(_DIGITS_TO_ZERO).split(b"\n")
+    # NumPy would also read "now", "2025" and the year 0.
+    is_uniform = len(shapes) == len(texts) and all(map(_ISO_SHAPE.fullmatch, set(shapes)))
+    if is_uniform and min(bare) > "0001":
+        return np.array(bare, "datetime64[us]").view(np.int64)
+    return None

@@ -55,7 +55,7 @@ def _choose(scope: Scope, choice: Choice) -> list[Any]:
         values = [None] * len(scope)
     else:
         values = scope.follow(parse_path(choice.path))
-    if "" in values:
+    if not all(values) and "" in values:  # the first test is the quicker
         values = [None if value == "" else value for value in values]
     for test in tests:
         values = [v if ok is True else ok or None for v, ok in zip(values, test, strict=True)]

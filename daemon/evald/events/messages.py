@@ -16,27 +16,29 @@ from evald.sources.records import Headers
 
 _MAGIC = b"\0"  # no JSON or text starts with it
 _PREFIX_BYTES = 5
+_WIDE_BYTES = 256
 _TOO_LARGE = Fault("too_large", f"is longer than {limits.MESSAGE_BYTES:,} bytes", True)
 
 
 class MessageReader:
     def __init__(self, keys: Collection[str] | None, registry: Registry | None) -> None:
-        """Given the keys that matter, it builds nothing for a message's others."""
+        """`keys` are those of a message that are looked at, or None if it is needed whole."""
         self._registry = registry
-        self._parse: Callable[[bytes], Any] = from_json
-        if keys is not None:
-            wanted = TypedDict("wanted", dict.fromkeys(keys, Any), total=False)  # type: ignore[misc]
-            # Ids never repeat, so a cache of values would only cost time.
-            adapter = TypeAdapter(with_config(cache_strings="keys")(wanted))
-            self._parse = adapter.validator.validate_json
+        self._parse_keys = None if keys is None else _parser_of(keys)
 
     def messages(self, messages: Sequence[Any]) -> list[Any]:
-        parse, values = self._parse, []
+        is_wide = sum(map(len, filter(None, messages))) > _WIDE_BYTES * len(messages)
+        # Picking keys costs a little for each message, and saves building all that is not read.
+        parse = self._parse_keys if is_wide else None
+        values: list[Any] = []
         for message in messages:
             try:
-                values.append(
-                    parse(message) if len(message) <= limits.MESSAGE_BYTES else _TOO_LARGE
-                )
+                if len(message) > limits.MESSAGE_BYTES:
+                    values.append(_TOO_LARGE)
+                elif parse is not None:
+                    values.append(parse(message))
+                else:  # ids never repeat, so a cache of values would only cost time
+                    values.append(from_json(message, cache_strings="keys"))
             except (TypeError, ValueError):  # null, broken, framed, or not an object
                 values.append(_blame_message(self._unusual(message)) if message else None)
         return values
@@ -63,8 +65,13 @@ def read_texts(messages: Sequence[Any]) -> list[Any]:
     return [_blame_message(read_text(message)) for message in messages]
 
 
-def read_headers(headers: Headers) -> dict[str, Any]:
-    return {header_key(name): read_text(value) for name, value in headers}
+def read_headers(column: Sequence[Headers]) -> list[dict[str, Any]]:
+    distinct = {id(headers): headers for headers in column}  # a request's records share theirs
+    read = {
+        identity: {header_key(name): read_text(value) for name, value in headers}
+        for identity, headers in distinct.items()
+    }
+    return [read[id(headers)] for headers in column]
 
 
 def read_text(data: bytes | None) -> str | Fault | None:
@@ -85,6 +92,11 @@ def read_json(data: bytes) -> Any:
         if "recursion limit" in str(error):
             return Fault("too_large", f"is nested more than {limits.NESTING} deep")
         return Fault("malformed", f"is not JSON: {error}")
+
+
+def _parser_of(keys: Collection[str]) -> Callable[[bytes], Any]:
+    message = TypedDict("message", dict.fromkeys(keys, Any), total=False)  # type: ignore[misc]
+    return TypeAdapter(with_config(cache_strings="keys")(message)).validator.validate_json
 
 
 def _blame_message(value: Any) -> Any:

@@ -12,6 +12,7 @@ from evald.events.messages import read_json, read_text
 from evald.events.reasons import Fault, kind_of
 
 _DECIMAL_BYTES = 64
+_DECIMAL_PLACES = 150
 _CONNECT_DECIMAL = "org.apache.kafka.connect.data.Decimal"
 _VARIABLE_DECIMAL = "io.debezium.data.VariableScaleDecimal"
 _CONNECT_DATES = ("org.apache.kafka.connect.data.Date", "io.debezium.time.Date")
@@ -58,7 +59,7 @@ def _decimal(value: Any, scale: int | None = None) -> Decimal:
     if isinstance(value, dict):
         value, scale = value["value"], value["scale"]
     data = value if isinstance(value, bytes) else base64.b64decode(value, validate=True)
-    if scale is None or not 0 < len(data) <= _DECIMAL_BYTES:
+    if scale is None or abs(scale) > _DECIMAL_PLACES or not 0 < len(data) <= _DECIMAL_BYTES:
         raise ValueError
     return Decimal(f"{int.from_bytes(data, signed=True)}e{-scale}")
 

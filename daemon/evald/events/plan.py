@@ -7,7 +7,6 @@ from evald.config.locators import Choice, paths_of
 from evald.config.monitor import Monitor, Stream
 from evald.config.paths import MESSAGE, ROW, Path, parse_path, path_to_key
 from evald.config.source import FIELDS, Source
-from evald.errors import EvaldError
 from evald.events.instants import TimeReader
 from evald.events.locating import describe
 from evald.events.words import Vocabulary
@@ -15,11 +14,6 @@ from evald.events.words import Vocabulary
 
 class Plan:
     def __init__(self, monitor: Monitor, stream: Stream, source: Source) -> None:
-        try:
-            source.check_against(stream, monitor.slices)
-            source.check_classes(monitor.classes, monitor.decisions)
-        except ValueError as error:
-            raise EvaldError(str(error)) from None
         whole = source.with_preset(stream)
         self.where = whole.where
         self.rows = whole.rows

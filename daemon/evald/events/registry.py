@@ -6,7 +6,7 @@ nothing about the message, so it raises, and the caller offers the same records 
 
 import ssl
 import time
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from urllib.parse import quote
 
 from pydantic import BaseModel, Field, ValidationError
@@ -94,11 +94,16 @@ class Registry:
                 self._url + path,
                 headers={"Accept": "application/vnd.schemaregistry.v1+json"},
                 auth=self._credentials(),
-                verify=ssl.create_default_context(cafile=self._config.ca_file),
+                verify=self._tls,
                 timeout=TIMEOUT_SECONDS,
             )
-        except (httpx.HTTPError, OSError) as error:
+        except httpx.HTTPError as error:
             raise self._unavailable(f"cannot be reached: {error}") from None
+        except OSError as error:
+            file = error.filename or self._config.ca_file
+            raise self._unavailable(
+                f"needs {file}, which cannot be read: {error.strerror}"
+            ) from None
         if response.status_code in (401, 403):
             raise self._unavailable("refuses the request: check `username` and the password")
         try:
@@ -109,6 +114,10 @@ class Registry:
         except ValidationError:
             pass  # a proxy's page, or a wrong `url`
         raise self._unavailable(f"answers {response.status_code} with no schema")
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        return ssl.create_default_context(cafile=self._config.ca_file)
 
     def _credentials(self) -> tuple[bytes, bytes] | None:
         config = self._config

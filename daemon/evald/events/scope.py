@@ -44,6 +44,17 @@ class Scope:
             return step not in holder
         return holder is None and self.lacks(path.parent, row)
 
+    def has_key(self, key: str) -> bool:
+        """Whether any row has it."""
+        return key in self._keys
+
+    @cached_property
+    def _keys(self) -> set[str]:
+        rows = self.follow(Path(ROW))
+        if set(map(type, rows)) != {dict}:
+            rows = [row for row in rows if isinstance(row, dict)]
+        return set().union(*rows)
+
     def keep(self, rows: Sequence[int]) -> Self:
         if len(rows) < len(self):
             self.places = pick(self.places, rows)
@@ -79,7 +90,7 @@ class Messages(Scope):
         if path.root == KEY and records.keys is not None:
             return list(map(self._reader.key, self._kept(records.keys)))
         if path.root == HEADERS and records.headers is not None:
-            return list(map(read_headers, self._kept(records.headers)))
+            return read_headers(self._kept(records.headers))
         return [None] * len(self)
 
     def _kept(self, column: Sequence[Any]) -> Sequence[Any]:
@@ -96,9 +107,14 @@ class Table(Scope):
         for name in set().union(*rows):
             self._spellings.setdefault(_folded(name), []).append(name)
 
+    def has_key(self, key: str) -> bool:
+        return _folded(key) in self._spellings
+
     def has_column(self, path: Path) -> bool:
         root, steps = self.resolve(path)
-        return root != MESSAGE or not steps or _folded(str(steps[0])) in self._spellings
+        if root == MESSAGE and steps and isinstance(steps[0], str):
+            return self.has_key(steps[0])
+        return True  # it names none
 
     def resolve(self, path: Path) -> Path:
         if path.root not in (ROW, MESSAGE):
@@ -106,7 +122,7 @@ class Table(Scope):
         steps = path.steps
         if all(isinstance(step, str) for step in steps):
             dotted = ".".join(map(str, steps))  # nested data is often flattened under such names
-            if steps and _folded(dotted) in self._spellings:
+            if steps and self.has_key(dotted):
                 steps = (dotted,)
         if steps and isinstance(steps[0], str):
             spellings = self._spellings.get(_folded(steps[0]), [])
@@ -117,9 +133,9 @@ class Table(Scope):
     def _compute(self, path: Path) -> list[Any]:
         if path.root != MESSAGE or not self.has_column(path):
             return [None] * len(self)
-        if len(path.steps) > 1:
+        if len(path.steps) > 1 or not isinstance(path.steps[0], str):
             return super()._compute(path)
-        if path.steps[0] not in self._spellings[_folded(str(path.steps[0]))]:
+        if path.steps[0] not in self._spellings[_folded(path.steps[0])]:
             return [Fault("malformed", "could be any of several columns")] * len(self)
         cells = super()._compute(path)
         return [cell.strip() or None if type(cell) is str else cell for cell in cells]

@@ -32,15 +32,13 @@ def each_distinct(rule: Callable[[Any], T], values: Sequence[Any]) -> list[T]:
 
 
 def id_texts(values: list[Any]) -> list[Any]:
+    """What `id_text` gives for each, with short cuts for plain integers and plain text."""
     kinds = set(map(type, values))
-    if kinds == {str} and max(map(len, values)) <= limits.ID_LENGTH:
-        together = "".join(values)
-        if (
-            together.isascii()
-            and together.isprintable()
-            and not (" " in together or "." in together)
-        ):
-            return values  # the rule would change none of them
+    texts = list(map(str, values)) if kinds == {int} else values
+    if kinds in ({int}, {str}) and max(map(len, texts)) <= limits.ID_LENGTH:
+        together = "".join(texts)
+        if together.isascii() and "." not in together and all(texts := list(map(str.strip, texts))):
+            return texts
     return list(map(id_text, values))
 
 
