@@ -66,30 +66,46 @@ class Pairs(Weighted):
 
     @cached_property
     def lacks_score(self) -> NDArray[np.bool_]:
-        lacking: NDArray[np.bool_] = np.isnan(self.scores).any(axis=1)
-        return lacking if self.scores.size else np.ones(len(self), np.bool_)
+        return np.asarray(np.isnan(self.scores).any(axis=1) | (self.scores.size == 0))
 
     @property
     def scored(self) -> Self:
         """The pairs that have a score."""
         return self if self._all_scored else self[~self.lacks_score]
 
+    def cells(self, classes: int, decisions: int) -> Ints:
+        """Each pair's place in a flattened matrix indexed [class, decision]."""
+        try:
+            cells = np.ravel_multi_index((self.actual, self.predicted), (classes, decisions))
+        except ValueError:
+            raise ValueError(
+                f"a pair lies outside the {classes} classes and {decisions} decisions"
+            ) from None
+        return np.asarray(cells)
+
+    def check_scores(self, classes: int, *, probabilities: bool) -> None:
+        """Of pairs that all have scores."""
+        columns = self.scores.shape[1]
+        if len(self) and columns != classes and (columns, classes) != (1, 2):
+            raise ValueError(f"{classes} classes need a column of scores each, not {columns}")
+        if probabilities and not self._within_0_and_1:
+            raise ValueError("a probability lies outside [0, 1]")
+
+    def probabilities(self, classes: int, positive: int | None) -> Floats:
+        """The scores as a probability for each class, with shape (classes, rows)."""
+        self.check_scores(classes, probabilities=True)
+        if self.scores.shape[1] == classes or not len(self):
+            return self.scores.T.reshape(classes, len(self))
+        score = self.scores[:, 0]
+        return np.array([score, 1 - score] if positive == 0 else [1 - score, score])
+
     @cached_property
     def _all_scored(self) -> bool:
         return not self.lacks_score.any()
 
-    def probabilities(self, classes: int, positive: int | None) -> Floats:
-        """The scores as a probability for each class, with shape (classes, rows)."""
-        if not len(self):
-            return np.empty((classes, 0))
-        if self.scores.min() < 0 or self.scores.max() > 1:
-            raise ValueError("a probability lies outside [0, 1]")
-        if self.scores.shape[1] == classes:
-            return self.scores.T
-        if (self.scores.shape[1], classes) != (1, 2):
-            raise ValueError(f"scores has {self.scores.shape[1]} columns for {classes} classes")
-        score = self.scores[:, 0]
-        return np.array([score, 1 - score] if positive == 0 else [1 - score, score])
+    @cached_property
+    def _within_0_and_1(self) -> bool:
+        return bool(self.scores.min(initial=0) >= 0 and self.scores.max(initial=1) <= 1)
 
 
 class Keyed(Weighted):

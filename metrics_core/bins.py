@@ -19,7 +19,11 @@ from metrics_core.summary import Floats, Ints
 Keys = NDArray[np.uint64]
 
 COUNT, WEIGHT, AMOUNT, SQUARE = range(4)  # Σ1, which a float holds exactly; Σw; Σw·a; Σw²
-RESOLUTION = 512  # a bin is formed from under 1/512 of either class
+
+# A new bin takes under 1/512 of either class, and under about 1/24 of the negatives from there
+# up. The second keeps the top scores fine: there lie a rare class's precision and its threshold.
+_FINENESS = 512
+_TOP_FINENESS = 24
 
 _SIGN = np.uint64(1 << 63)
 _SPANS = np.array([2**level - 1 for level in range(65)], np.uint64)
@@ -48,10 +52,17 @@ class Bins(NamedTuple):
         cls, scores: Floats, positive: NDArray[np.bool_], terms: Sequence[Floats]
     ) -> Self:
         """A bin for each distinct score, from what each score adds to the four sums."""
-        lows, places = np.unique(keys_of(scores), return_inverse=True)
-        places += positive * len(lows)
-        sums = np.array([np.bincount(places, term, 2 * len(lows)) for term in terms])
-        return cls(lows, np.zeros(len(lows), np.uint8), sums.reshape(4, 2, -1))
+        bins, places = cls._of_keys(keys_of(scores))
+        places += positive * len(bins.lows)
+        for total, term in zip(bins.sums.reshape(4, -1), terms, strict=True):
+            np.add.at(total, places, term)
+        return bins
+
+    @classmethod
+    def _of_keys(cls, keys: Keys) -> tuple[Self, Ints]:
+        """An empty bin for each distinct key, and the place of each key among them."""
+        lows, places = np.unique(keys, return_inverse=True)
+        return cls(lows, np.zeros(len(lows), np.uint8), np.zeros((4, 2, len(lows)))), places
 
     @property
     def highs(self) -> Keys:
@@ -61,8 +72,9 @@ class Bins(NamedTuple):
         """As if all the scores in a bin were the one at its middle."""
         if not self.levels.any():
             return self
-        lows, places = np.unique(_middles(self.lows, self.levels), return_inverse=True)
-        return type(self)(lows, np.zeros(len(lows), np.uint8), _add_up(self.sums, places))
+        points, places = self._of_keys(_middles(self.lows, self.levels))
+        _add_at(points.sums, places, self.sums)
+        return points
 
 
 def combine(parts: Sequence[Bins]) -> Bins:
@@ -77,8 +89,11 @@ def combine(parts: Sequence[Bins]) -> Bins:
     first = np.append(True, (lows[1:] != lows[:-1]) | (levels[1:] != levels[:-1]))
     places = np.empty_like(order)
     places[order] = first.cumsum() - 1
-    sums = np.concatenate([part.sums for part in parts], axis=2)
-    return Bins(lows[first], levels[first], _add_up(sums, places))
+    sums = np.zeros((4, 2, np.count_nonzero(first)))
+    for part in parts:
+        _add_at(sums, places[: len(part.lows)], part.sums)
+        places = places[len(part.lows) :]
+    return Bins(lows[first], levels[first], sums)
 
 
 def repay(bins: Bins) -> Bins:
@@ -95,15 +110,16 @@ def repay(bins: Bins) -> Bins:
             wanted = keys & ~_SPANS[level]
             around = rows.take(bins.lows[rows].searchsorted(wanted), mode="clip")
             found = bins.lows[around] == wanted
-            np.add.at(side, (slice(None), around[found]), debts[:, found])
+            _add_at(side, around[found], debts[:, found])
 
-            held = side[:, rows]
-            spent = rows[((held[COUNT] <= 0) | (held[WEIGHT] < 0)) & held.any(axis=0)]
+            count, weight = side[COUNT][rows], side[WEIGHT][rows]
+            spent = rows[(count <= 0) | (weight < 0)]
+            spent = spent[side.take(spent, axis=1).any(axis=0)]
             keys = np.append(keys[~found], bins.lows[spent])
             debts = np.append(debts[:, ~found], side[:, spent], axis=1)
             side[:, spent] = 0
     kept = sums[COUNT].any(axis=0)
-    return Bins(bins.lows[kept], bins.levels[kept], sums[..., kept])
+    return Bins(bins.lows[kept], bins.levels[kept], sums.compress(kept, axis=2))
 
 
 def compress(bins: Bins) -> Bins:
@@ -132,9 +148,13 @@ def compress(bins: Bins) -> Bins:
 
 def _running_load(bins: Bins) -> Floats:
     """Rises by 1 over as much weight as a new bin may take."""
-    running = bins.sums[WEIGHT].cumsum(axis=1)
+    running = np.zeros((2, len(bins.lows) + 1))
+    bins.sums[WEIGHT].cumsum(axis=1, out=running[:, 1:])
     negatives, positives = (side / (side[-1] or 1) for side in running)
-    return np.append(0, RESOLUTION * (positives + negatives))
+    load: Floats = _FINENESS * (positives + negatives) - _TOP_FINENESS * np.log(
+        1.000001 - negatives
+    )
+    return load
 
 
 def _middles(keys: Keys, levels: NDArray[np.uint8] | Ints) -> Keys:
@@ -143,5 +163,7 @@ def _middles(keys: Keys, levels: NDArray[np.uint8] | Ints) -> Keys:
     return (keys | spans) - (spans >> 1)
 
 
-def _add_up(sums: Floats, places: Ints) -> Floats:
-    return np.array([np.bincount(places, row) for row in sums.reshape(8, -1)]).reshape(4, 2, -1)
+def _add_at(totals: Floats, places: Ints, sums: Floats) -> None:
+    """Along the last axis. NumPy is many times faster at this with one row at a time."""
+    for row in np.ndindex(totals.shape[:-1]):
+        np.add.at(totals[row], places, sums[row])

@@ -45,11 +45,6 @@ class Confusion(Table[Pairs]):
 
     def _tabulate(self, batch: Pairs) -> tuple[Ints, Floats]:
         shape, size = self.counts.shape, self.counts.size
-        try:
-            cells = np.asarray(np.ravel_multi_index((batch.actual, batch.predicted), shape))
-        except ValueError:
-            raise ValueError(
-                f"a pair lies outside the {self.classes} classes and {self.decisions} decisions"
-            ) from None
+        cells = batch.cells(*shape)
         counts = np.bincount(cells, minlength=size)
         return counts.reshape(shape), sum_by(cells, batch.terms, size).reshape(self.sums.shape)

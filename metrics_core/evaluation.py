@@ -88,7 +88,10 @@ class Evaluation(Summary[Pairs]):
         return self.classes, self.decisions, self.positive, self.calibration is not None
 
     def _apply(self, batch: Pairs, sign: int) -> None:
+        # A bad batch is refused before any part has taken it.
         scored = batch.scored
+        batch.cells(self.classes, self.decisions)
+        scored.check_scores(self.classes, probabilities=self.calibration is not None)
         if len(scored) < len(batch):
             self.unscored._apply(batch[batch.lacks_score], sign)
         if len(scored):

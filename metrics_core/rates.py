@@ -27,12 +27,12 @@ def balanced_accuracy(confusion: Confusion) -> float | None:
 def mcc(confusion: Confusion) -> float | None:
     tp, fp, fn, tn = _each_against_the_rest(confusion)
     spread = math.sqrt((tp + fp) @ (fn + tn)) * math.sqrt((tp + fn) @ (fp + tn))
-    return _within_one(ratio(tp @ tn - fp @ fn, spread))
+    return _within_one(ratio((tp * tn - fp * fn).sum(), spread))
 
 
 def kappa(confusion: Confusion) -> float | None:
     tp, fp, fn, tn = _each_against_the_rest(confusion)
-    return _within_one(ratio(tp @ tn - fp @ fn, (tp + fn) @ (fn + tn)))
+    return _within_one(ratio((tp * tn - fp * fn).sum(), ((tp + fn) * (fn + tn)).sum()))
 
 
 def effective_size(confusion: Confusion) -> float:

@@ -14,9 +14,9 @@ from metrics_core.batches import Pairs
 from metrics_core.bins import AMOUNT, COUNT, SQUARE, WEIGHT, Bins, combine, compress, repay
 from metrics_core.summary import Columns, Floats, Summary
 
-EXACT_BINS = 2048
-_WAITING_SCORES = 8192
-_WAITING_BATCHES = 256
+_EXACT_BINS = 2048
+_LOOSE_SCORES = 24_000
+_WAITING_BATCHES = 512
 
 
 class ScoreSketch(Summary[Pairs]):
@@ -35,7 +35,7 @@ class ScoreSketch(Summary[Pairs]):
         self._count = 0
         self._bins = Bins.empty()  # replaced and never changed, so that sketches may share it
         self._waiting: list[tuple[int, Floats]] = []
-        self._waiting_scores = 0
+        self._loose_scores = 0  # since the last compression
 
     @property
     def count(self) -> int:
@@ -43,24 +43,25 @@ class ScoreSketch(Summary[Pairs]):
 
     @property
     def bins(self) -> Bins:
-        self.compact()
+        """With the waiting scores as they are: reading never costs accuracy."""
+        if self._waiting:
+            signs, batches = zip(*self._waiting, strict=True)
+            scores, positive, weight, amount = np.concatenate(batches, axis=1)
+            sign = np.repeat(np.array(signs, np.float64), [batch.shape[1] for batch in batches])
+            signed = sign * weight
+            terms = [sign, signed, signed * amount, signed * weight]
+            bins = combine([self._bins, Bins.of_scores(scores, positive > 0, terms)])
+            self._bins, self._waiting = repay(bins) if min(signs) < 0 else bins, []
         return self._bins
 
     def compact(self) -> None:
-        """Moves the waiting scores into bins. Reading does so too; this only frees memory."""
-        if not self._waiting:
-            return
-        signs, batches = zip(*self._waiting, strict=True)
-        scores, positive, weight, amount = np.concatenate(batches, axis=1)
-        sign = np.repeat(np.array(signs, np.float64), [batch.shape[1] for batch in batches])
-        signed = sign * weight
-        terms = [sign, signed, signed * amount, signed * weight]
-        bins = combine([self._bins, Bins.of_scores(scores, positive > 0, terms)])
-        self._keep(repay(bins) if min(signs) < 0 else bins)
-        self._waiting, self._waiting_scores = [], 0
+        """Compresses now the scores that would wait for more to come, and so frees memory."""
+        if self._loose_scores:
+            self._keep(self.bins)
 
     def to_columns(self) -> dict[str, NDArray[Any]]:
-        lows, levels, sums = self.bins
+        self.compact()
+        lows, levels, sums = self._bins
         counts = sums[COUNT].astype(np.min_scalar_type(int(sums[COUNT].max(initial=0))))
         columns = {
             "count": np.array([self._count]),
@@ -95,9 +96,9 @@ class ScoreSketch(Summary[Pairs]):
         scores = pairs.scores[:, self.positive if pairs.scores.shape[1] > 1 else 0]
         rows = np.array([scores, pairs.actual == self.positive, pairs.weight, pairs.amount])
         self._waiting.append((sign, rows))
-        self._waiting_scores += len(pairs)
+        self._loose_scores += len(pairs)
         self._count += sign * len(pairs)
-        if self._waiting_scores >= _WAITING_SCORES or len(self._waiting) >= _WAITING_BATCHES:
+        if self._loose_scores >= _LOOSE_SCORES or len(self._waiting) >= _WAITING_BATCHES:
             self.compact()
 
     def _fill(self, parts: Sequence[Self]) -> None:
@@ -105,4 +106,5 @@ class ScoreSketch(Summary[Pairs]):
         self._keep(combine([part.bins for part in parts]))
 
     def _keep(self, bins: Bins) -> None:
-        self._bins = compress(bins) if len(bins.lows) > EXACT_BINS else bins
+        self._bins = compress(bins) if len(bins.lows) > _EXACT_BINS else bins
+        self._loose_scores = 0
