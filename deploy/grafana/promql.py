@@ -1,0 +1,40 @@
+"""The pieces that the dashboard's queries are made of."""
+
+
+def matcher(variable: str) -> str:
+    """Grafana's default escaping lets a double quote through, and its `doublequote` a backslash.
+    A regex in a raw string holds any text but a backtick, and no value with one is offered.
+    """
+    return f"{variable}=~`${{{variable}:regex}}`"
+
+
+def select(metric: str, *variables: str) -> str:
+    return f"{metric}{{{', '.join(map(matcher, ['job', 'monitor', *variables]))}}}"
+
+
+def once(series: str, by: str = "") -> str:
+    """Replicas read the same events, so their series are merged and never added."""
+    return f"max by ({by}) ({series})" if by else f"max({series})"
+
+
+def of_monitor(metric: str, by: str = "") -> str:
+    return once(select(metric), by)
+
+
+def of_window(metric: str, by: str = "") -> str:
+    return once(select(metric, "window"), by)
+
+
+def of_version(metric: str, by: str = "") -> str:
+    return once(select(metric, "window", "version"), by)
+
+
+def per_second(counter: str, by: str) -> str:
+    return once(f"rate({select(counter)}[$__rate_interval])", by)
+
+
+def side_by_side(columns: dict[str, str]) -> str:
+    """One query for several, which the label `column` tells apart."""
+    return "\nor ".join(
+        f'label_replace({query}, "column", "{name}", "", "")' for name, query in columns.items()
+    )
