@@ -1,0 +1,85 @@
+"""False pages, and time to page, of the real spike detector behind the shipped rule.
+
+    python -m tests.bench.alerts [--months 6] [--incidents 60] [--only TEXT]
+
+Prints the table in docs/alerts.md. Everything is seeded, and nothing depends on the machine.
+"""
+
+import zlib
+
+import click
+import numpy as np
+
+from evald.times import DAY, MINUTE, format_duration
+from evald.views.detectors.spikes import Spikes
+from tests.alerts.watch import Watch, spikes_in
+from tests.bench.alert_rules import plain_rule, shipped_rule
+from tests.bench.alert_scenarios import SCENARIOS
+
+MONTH = 30 * DAY
+
+
+def simulate(scenario, rng, starts, end):
+    """For each minute from a cold start, whether the shipped rule and the plain one fire."""
+    predictions, reports = scenario.stream(rng, starts, end)
+    watch = Watch(lambda *given: [Spikes(*given)], **scenario.keys)
+    looks = watch.follow(end, predictions, reports, scenario.step)
+    # What a look shows holds from the last minute of its step.
+    gauge = np.roll(looks.repeat(scenario.step // MINUTE), scenario.step // MINUTE - 1)
+    gauge[: scenario.step // MINUTE - 1] = False
+    return shipped_rule(gauge), plain_rule(reports, watch.costs, len(gauge))
+
+
+def false_pages(scenario, rng, months):
+    runs = -(-months * MONTH // scenario.quiet_run)
+    firings = [simulate(scenario, rng, [], scenario.quiet_run) for _ in range(runs)]
+    pages = np.sum([[spikes_in(rule) for rule in rules] for rules in firings], axis=0)
+    months = runs * scenario.quiet_run // MONTH
+    plain = "-" if "default_label" in scenario.keys else f"{pages[1] / months:,.0f}"
+    return [f"{pages[0] / months:.2g} ({pages[0]} in {months} months)", plain]
+
+
+def incidents(scenario, rng, count):
+    """Each begins at a random time of day."""
+    slot = (3 * scenario.lasts // DAY + 2) * DAY
+    delays, pages, tails = [], [], []
+    for _ in range(-(-count // scenario.incidents_a_run)):
+        slots = scenario.history + slot * np.arange(scenario.incidents_a_run + 1)
+        starts = slots[:-1] + rng.integers(0, 1440, len(slots) - 1) * MINUTE
+        firing, _ = simulate(scenario, rng, starts.tolist(), slots[-1])
+        for start, end in zip(starts, slots[1:], strict=True):
+            during = firing[start // MINUTE : end // MINUTE]
+            pages.append(spikes_in(during))
+            delays.append((during.argmax() + 1) * MINUTE if during.any() else np.inf)
+            if during.any():
+                tails.append((len(during) - during[::-1].argmax()) * MINUTE - scenario.lasts)
+    pages = np.array(pages)
+    return [
+        _duration(np.quantile(delays, 0.5, method="higher")),
+        _duration(np.quantile(delays, 0.9, method="higher")),
+        " / ".join(str(n.sum()) for n in (pages == 0, pages == 1, pages > 1)),
+        _duration(np.median(tails)) if tails else "-",
+    ]
+
+
+def _duration(time):
+    return "never" if time == np.inf else format_duration(int(time)) if time > 0 else "-"
+
+
+@click.command()
+@click.option("--months", default=6, help="Of traffic without incidents, for each row.")
+@click.option("--incidents", "count", default=60, help="For each row.")
+@click.option("--only", default="", help="The rows whose name holds this.")
+def main(months, count, only):
+    heads = ["Traffic", "False pages in 30 days", "Plain rule's", "Median time to page"]
+    heads += ["9 in 10 within", "Incidents with 0 / 1 / more pages", "Median time to resolve"]
+    print("| " + " | ".join(heads) + " |\n" + "|---" * len(heads) + "|")
+    for scenario in (scenario for scenario in SCENARIOS if only in scenario.name):
+        calm, troubled = np.random.default_rng(zlib.crc32(scenario.name.encode())).spawn(2)
+        quiet = false_pages(scenario, calm, months) if scenario.has_own_quiet else ["", ""]
+        cells = [scenario.name, *quiet, *incidents(scenario, troubled, count)]
+        print("| " + " | ".join(cells) + " |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
