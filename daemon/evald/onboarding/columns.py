@@ -1,0 +1,117 @@
+"""Sampled records of any shape, laid out as columns that a config's paths can name."""
+
+import json
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from evald import limits
+from evald.config.labels import label_key
+from evald.config.paths import ROW, path_to_key
+from evald.events.words import id_text, name_text
+
+_MOST_COLUMNS = 1000  # a map whose keys are data would give a column for each record
+_DEEPEST = 8
+_MOSTLY = 0.9  # a few bad records must not change what a column is taken for
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    path: str
+    key: str  # the last name on the path
+    cells: dict[int, Any]  # by row, where it has one
+
+    @cached_property
+    def name_words(self) -> list[str]:
+        """`eloProb1` and `elo_prob1` both give elo and prob."""
+        return [word.lower() for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", self.key)]
+
+    @cached_property
+    def numbers(self) -> dict[int, float]:
+        """Empty, unless most cells are numbers."""
+        found = {row: n for row, cell in self.cells.items() if (n := _number(cell)) is not None}
+        return found if self.is_mostly(len(found)) else {}
+
+    @cached_property
+    def is_probability(self) -> bool:
+        within = [number for number in self.numbers.values() if 0 <= number <= 1]
+        return self.is_mostly(len(within)) and any(0 < number < 1 for number in within)
+
+    @cached_property
+    def list_width(self) -> int:
+        """The length that most cells have as lists of numbers, or 0."""
+        widths = Counter(len(cell) for cell in self.cells.values() if _is_numbers(cell))
+        return next((width for width, count in widths.most_common(1) if self.is_mostly(count)), 0)
+
+    @cached_property
+    def labels(self) -> dict[int, str]:
+        """Each cell as a class, in its first spelling. Empty if there are too many to be classes."""
+        spellings: dict[str, str] = {}
+        labels = {}
+        for row, cell in self.cells.items():
+            if isinstance(text := _as_label(cell), str):
+                key = label_key(text)
+                labels[row] = spellings.setdefault(key, key if text == f"{key}.0" else text)
+                if len(spellings) > limits.CLASSES:
+                    return {}
+        return labels
+
+    @cached_property
+    def ids(self) -> dict[int, str]:
+        found = {row: id_text(cell) for row, cell in self.cells.items()}
+        return {row: text for row, text in found.items() if isinstance(text, str)}
+
+    def is_mostly(self, count: int) -> bool:
+        return count >= _MOSTLY * len(self.cells)
+
+
+def columns_of(rows: Sequence[Any], root: str = "") -> list[Column]:
+    cells: dict[tuple[str, str], dict[int, Any]] = defaultdict(dict)
+    for row, record in enumerate(rows):
+        for path, key, cell in _leaves(record, root, root, _DEEPEST):
+            if len(cells) < _MOST_COLUMNS or (path, key) in cells:
+                cells[path, key][row] = cell
+    return [Column(path or ROW, key or ROW, found) for (path, key), found in cells.items()]
+
+
+def _leaves(value: Any, path: str, key: str, depth: int) -> Iterator[tuple[str, str, Any]]:
+    if isinstance(value, str):
+        value = value.strip() or None
+        if value and value[0] in "{[":
+            with suppress(ValueError, RecursionError):
+                value, path = json.loads(value), f"{path or ROW}.json()"
+    if isinstance(value, list) and len(value) == 1 and not isinstance(value[0], Mapping):
+        value, path = value[0], f"{path or ROW}[0]"
+    if isinstance(value, Mapping) and depth:
+        for name, item in value.items():
+            step = path_to_key(name)
+            joined = f"{path}.{step}" if path and step == name else path + step
+            yield from _leaves(item, joined, name.strip(), depth - 1)
+    elif value is not None:
+        yield path, key, value
+
+
+def _number(cell: Any) -> float | None:
+    if isinstance(cell, bool):
+        return None
+    try:
+        number = float(cell.replace(",", ".") if isinstance(cell, str) else cell)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return number if math.isfinite(number) else None
+
+
+def _is_numbers(cell: Any) -> bool:
+    return isinstance(cell, list) and all(_number(item) is not None for item in cell)
+
+
+def _as_label(cell: Any) -> object:
+    if _is_numbers(cell):  # one flag for each class
+        flags = list(map(_number, cell))
+        return str(flags.index(1)) if flags.count(1) == 1 == len(flags) - flags.count(0) else None
+    return name_text(cell)

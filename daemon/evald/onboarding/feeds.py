@@ -1,0 +1,119 @@
+"""What a sample's records hold, once any known format is taken off them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from evald.config.monitor import Monitor, Stream
+from evald.config.paths import HEADERS, KEY, MESSAGE, ROW, Path
+from evald.config.source import Source
+from evald.errors import EvaldError
+from evald.events.locating import locate
+from evald.events.messages import MessageReader
+from evald.events.plan import Plan
+from evald.events.reasons import Fault
+from evald.events.scope import Messages, Scope, Table
+from evald.events.selection import Refusal, select
+from evald.onboarding.columns import Column, columns_of
+from evald.onboarding.sample import Sample
+
+# Seldon comes before KServe, whose bodies it can carry.
+_ENVELOPES: dict[str, list[Stream]] = {
+    "sagemaker": ["predictions", "outcomes"],
+    "seldon": ["predictions", "outcomes"],
+    "kserve": ["predictions"],
+}
+_LEAST_SHARE = 0.2  # of the records, for a format to be taken as theirs
+
+
+@dataclass(frozen=True, eq=False)
+class Feed:
+    sample: Sample
+    settings: dict[str, Any]  # the keys of a source under which it has these columns
+    columns: list[Column]
+    stream: Stream | None = None  # where the format tells
+    preset: dict[str, Column] = field(default_factory=dict)  # the fields that the format finds
+
+
+def feeds_of(sample: Sample, reader: MessageReader) -> list[Feed]:
+    """One, or two where a topic in a known format carries both streams."""
+    for name, streams in _ENVELOPES.items():
+        found = [_in_format(sample, reader, name, stream) for stream in streams]
+        if feeds := [feed for feed in found if feed and "id" in feed.preset]:
+            return feeds
+    if changes := _in_format(sample, reader, "debezium", "predictions"):
+        return [Feed(sample, changes.settings, changes.columns, preset=changes.preset)]
+    return [_plain(sample, reader)]
+
+
+def _in_format(sample: Sample, reader: MessageReader, name: str, stream: Stream) -> Feed | None:
+    settings = {"format": name}
+    plan = _plan(settings, stream)
+    refusals: list[Refusal] = []
+    scopes = [select(scope, plan, refusals) for scope in _scopes(sample, reader)]
+    rows = _follow(scopes, ROW)
+    if not rows or len(rows) < _LEAST_SHARE * len(refusals):
+        return None
+    preset = {}
+    for key in plan.listed & {"id", "time", "version", "label"}:
+        cells = [cell for scope in scopes for cell in locate(scope, plan.locators[key])]
+        if sound := {row: c for row, c in enumerate(cells) if c is not None and not _is_fault(c)}:
+            preset[key] = Column(f"the format's {key}", key, sound)
+    return Feed(sample, settings, columns_of(rows), stream, preset)
+
+
+def _plain(sample: Sample, reader: MessageReader) -> Feed:
+    scopes = _scopes(sample, reader)
+    messages = _follow(scopes, MESSAGE)
+    if not any(isinstance(message, Mapping | list) for message in messages):
+        raise EvaldError(f"nothing can be learned from {sample.origin}: {_why_unread(scopes)}")
+    columns = columns_of(messages)
+    batches = [column for column in columns if _holds_rows(column, len(messages))]
+    if not batches or any(column.is_probability for column in columns):
+        return Feed(sample, {}, columns + _envelope(scopes))
+
+    settings = {"rows": batches[0].path}
+    scopes = [select(scope, _plan(settings, "predictions"), []) for scope in scopes]
+    outer = columns_of(_follow(scopes, MESSAGE), MESSAGE)
+    return Feed(sample, settings, columns_of(_follow(scopes, ROW)) + outer + _envelope(scopes))
+
+
+def _holds_rows(column: Column, messages: int) -> bool:
+    """Lists of objects with a probability in them, or messages that are lists."""
+    lists = [cell for cell in column.cells.values() if isinstance(cell, list) and cell]
+    firsts = [cell[0] for cell in lists if isinstance(cell[0], Mapping)]
+    if 2 * len(firsts) <= messages:
+        return False
+    return column.path == ROW or any(inner.is_probability for inner in columns_of(firsts))
+
+
+def _envelope(scopes: list[Scope]) -> list[Column]:
+    return [column for root in (KEY, HEADERS) for column in columns_of(_follow(scopes, root), root)]
+
+
+def _why_unread(scopes: list[Scope]) -> str:
+    messages = [message for scope in scopes for message in scope.follow(Path(MESSAGE))]
+    if fault := next(filter(_is_fault, messages), None):
+        return str(fault.cause("a message"))
+    return "no message is a JSON object" if messages else "it holds no records"
+
+
+def _plan(settings: Mapping[str, Any], stream: Stream) -> Plan:
+    source = Source.model_validate(settings)
+    return Plan(Monitor(predictions=Source()), stream, source)
+
+
+def _scopes(sample: Sample, reader: MessageReader) -> list[Scope]:
+    batches = [chunk.records for chunk in sample.chunks if len(chunk.records)]
+    return [
+        Table(records.values) if isinstance(records.values[0], Mapping) else Messages(records, reader)
+        for records in batches
+    ]
+
+
+def _follow(scopes: list[Scope], root: str) -> list[Any]:
+    return [None if _is_fault(v) else v for scope in scopes for v in scope.follow(Path(root))]
+
+
+def _is_fault(value: Any) -> bool:
+    return isinstance(value, Fault)
