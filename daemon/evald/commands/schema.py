@@ -1,0 +1,13 @@
+"""`evald schema`"""
+
+import click
+
+
+@click.command()
+def schema() -> None:
+    """Print the config's JSON Schema, for editors."""
+    import json
+
+    from evald.onboarding.schema import config_schema
+
+    click.echo(json.dumps(config_schema(), indent=2))
