@@ -1,4 +1,4 @@
-"""Seven shapes of scores that defeat evenly spaced thresholds, and ways to feed them to a sketch."""
+"""Seven shapes of scores that defeat even thresholds, and ways to feed them to a sketch."""
 
 import numpy as np
 
