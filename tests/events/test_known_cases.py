@@ -37,3 +37,11 @@ def test_ambiguous_date():
     scraped = scrape(INLINE, records(*[{"score": 0.9, "label": 1, "time": "03-04-2024"}] * 3))
     assert rejections(scraped, "bad_time") == 3
     assert not scraped.value("evald_pairs")
+
+
+def test_an_accent_spelled_two_ways_is_one_version_and_one_slice():
+    composed, decomposed = "Z\u00fcrich", "Zu\u0308rich"
+    events = ({"score": 0.9, "label": 1, "version": s, "city": s} for s in (composed, decomposed))
+    scraped = scrape(INLINE | {"slices": ["city"]}, records(*events))
+    assert scraped.value("evald_pairs", version=composed) == 2
+    assert scraped.value("evald_slice_pairs", value=composed) == 2

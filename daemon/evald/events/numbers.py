@@ -48,9 +48,8 @@ def _without(values: list[Any], faults: dict[int, Fault]) -> list[Any]:
 
 def _number(wanted: str, least: float | None = None, greatest: float | None = None) -> Rule:
     annotation = Annotated[float, Field(ge=least, le=greatest, allow_inf_nan=False)]
-    return Rule(
-        annotation, {int, float, Decimal}, wanted
-    )  # left to itself, pydantic reads true as 1
+    kinds = {int, float, Decimal}  # left to itself, pydantic reads true as 1
+    return Rule(annotation, kinds, wanted)
 
 
 def _plain_flag(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Ids, names and labels. Each rule takes what a path found, and passes None and faults through."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from decimal import Decimal
@@ -66,7 +67,9 @@ def name_text(value: Any) -> str | Fault | None:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, str | int | float | Decimal | UUID | date):
-        return _text(str(value), limits.LABEL_LENGTH)
+        text = _text(str(value), limits.LABEL_LENGTH)
+        # An accent may be a character of its own or part of its letter, and looks the same.
+        return unicodedata.normalize("NFC", text) if isinstance(text, str) else text
     return None if value is None else wrong_type(value, "text or a number")
 
 
