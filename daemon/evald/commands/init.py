@@ -1,9 +1,41 @@
 """`evald init`"""
 
+from pathlib import Path
+
 import click
 
 
 @click.command()
-def init() -> None:
+@click.argument("sources", nargs=-1, required=True, metavar="FILE_OR_TOPIC...")
+@click.option("--kafka", metavar="HOST:PORT", help="Read topics of this cluster, not files.")
+@click.option(
+    "--connection",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="In place of --kafka: a YAML file with the config's `kafka` and any `schema_registry`.",
+)
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(path_type=Path, allow_dash=True),
+    default="evald.yaml",
+    show_default=True,
+    metavar="FILE",
+    help="Where to write the config, or - for standard output.",
+)
+@click.option("--force", is_flag=True, help="Replace that file if it exists.")
+def init(
+    sources: tuple[str, ...], kafka: str | None, connection: Path | None, output: Path, force: bool
+) -> None:
     """Write a config from a sample of files or topics."""
-    raise click.ClickException("not written yet")
+    from evald.onboarding.connection import Connection
+    from evald.onboarding.init import run_init
+
+    if kafka and connection:
+        raise click.UsageError("give --kafka or --connection, not both")
+    cluster = None
+    if kafka:
+        cluster = Connection.to_servers(kafka)
+    elif connection:
+        cluster = Connection.from_file(connection, output.parent)
+    run_init(list(dict.fromkeys(sources)), cluster, None if output == Path("-") else output, force)

@@ -3,19 +3,28 @@
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
+from evald.config.base import Section
 from evald.config.root import Config
 from evald.errors import EvaldError
 
+UNKNOWN = "???"  # what `evald init` writes where it has no guess
+
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
+_S = TypeVar("_S", bound=Section)
 
 
 def load_config(path: Path) -> Config:
+    return load_section(Config, path, path.parent)
+
+
+def load_section(model: type[_S], path: Path, folder: Path) -> _S:
+    """Paths in the file are relative to `folder`."""
     try:
         document = YAML(typ="safe", pure=True).load(path.read_bytes())
     except OSError as error:
@@ -25,9 +34,10 @@ def load_config(path: Path) -> Config:
     except YAMLError as error:
         raise EvaldError(f"{path} is not YAML in UTF-8: {error}") from None
     if not isinstance(document, dict):
-        raise EvaldError(f"{path} holds no keys: a config needs at least `monitors`")
+        needed = next(key for key, field in model.model_fields.items() if field.is_required())
+        raise EvaldError(f"{path} holds no keys: a config needs at least `{needed}`")
     try:
-        return Config.model_validate(_expand(document), context={"folder": path.parent})
+        return model.model_validate(_expand(document), context={"folder": folder})
     except ValidationError as error:
         raise EvaldError(f"{path} is not a valid config:\n{_explain(error)}") from None
 
@@ -38,12 +48,14 @@ def _syntax_problem(error: MarkedYAMLError) -> str:
     return f"line {(mark or error.problem_mark).line + 1}: {error.problem}{hint}"
 
 
-def _expand(node: Any) -> Any:
+def _expand(node: Any, place: tuple[Any, ...] = ()) -> Any:
     """Variables are read after parsing, so that a value can never change the structure."""
     if isinstance(node, dict):
-        return {key: _expand(value) for key, value in node.items()}
+        return {key: _expand(value, (*place, key)) for key, value in node.items()}
     if isinstance(node, list):
-        return [_expand(item) for item in node]
+        return [_expand(item, place) for item in node]
+    if node == UNKNOWN:
+        raise EvaldError(f"{'.'.join(map(str, place))} still has {UNKNOWN}: fill it in")
     return _VARIABLE.sub(_look_up, node) if isinstance(node, str) else node
 
 

@@ -4,10 +4,10 @@ import json
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import Any
 
 from evald import limits
@@ -43,19 +43,32 @@ class Column:
         return self.is_mostly(len(within)) and any(0 < number < 1 for number in within)
 
     @cached_property
+    def is_fractional(self) -> bool:
+        """Too often so for labels or ids."""
+        whole = sum(number.is_integer() for number in self.numbers.values())
+        return bool(self.numbers) and not self.is_mostly(whole)
+
+    @cached_property
+    def number_lists(self) -> list[list[float]]:
+        return [
+            [_number(n) or 0 for n in cell] for cell in filter(_is_numbers, self.cells.values())
+        ]
+
+    @cached_property
     def list_width(self) -> int:
         """The length that most cells have as lists of numbers, or 0."""
-        widths = Counter(len(cell) for cell in self.cells.values() if _is_numbers(cell))
+        widths = Counter(map(len, self.number_lists))
         return next((width for width, count in widths.most_common(1) if self.is_mostly(count)), 0)
 
     @cached_property
     def labels(self) -> dict[int, str]:
-        """Each cell as a class, in its first spelling. Empty if there are too many to be classes."""
+        """Each cell as a class, in its first spelling. Empty if they are too many for that."""
         spellings: dict[str, str] = {}
         labels = {}
+        key_of = cache(label_key)
         for row, cell in self.cells.items():
             if isinstance(text := _as_label(cell), str):
-                key = label_key(text)
+                key = key_of(text)
                 labels[row] = spellings.setdefault(key, key if text == f"{key}.0" else text)
                 if len(spellings) > limits.CLASSES:
                     return {}
@@ -68,6 +81,9 @@ class Column:
 
     def is_mostly(self, count: int) -> bool:
         return count >= _MOSTLY * len(self.cells)
+
+    def only(self, rows: Set[int]) -> "Column":
+        return replace(self, cells={row: cell for row, cell in self.cells.items() if row in rows})
 
 
 def columns_of(rows: Sequence[Any], root: str = "") -> list[Column]:
@@ -107,11 +123,13 @@ def _number(cell: Any) -> float | None:
 
 
 def _is_numbers(cell: Any) -> bool:
-    return isinstance(cell, list) and all(_number(item) is not None for item in cell)
+    return isinstance(cell, list) and bool(cell) and all(_number(item) is not None for item in cell)
 
 
 def _as_label(cell: Any) -> object:
     if _is_numbers(cell):  # one flag for each class
         flags = list(map(_number, cell))
         return str(flags.index(1)) if flags.count(1) == 1 == len(flags) - flags.count(0) else None
+    if isinstance(cell, str) and re.fullmatch("[0-9]+,[0-9]+", cell):  # as a table's reader does
+        cell = cell.replace(",", ".")
     return name_text(cell)

@@ -1,7 +1,7 @@
 """What a sample's records hold, once any known format is taken off them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from evald.config.monitor import Monitor, Stream
@@ -33,6 +33,13 @@ class Feed:
     columns: list[Column]
     stream: Stream | None = None  # where the format tells
     preset: dict[str, Column] = field(default_factory=dict)  # the fields that the format finds
+
+    def where(self, kind: Column, word: str | None) -> "Feed":
+        """Its records in which this column has this word."""
+        rows = {row for row, label in kind.labels.items() if label == word}
+        columns = [column.only(rows) for column in self.columns if column is not kind]
+        settings = self.settings | {"where": {kind.path: word}}
+        return replace(self, settings=settings, columns=[c for c in columns if c.cells])
 
 
 def feeds_of(sample: Sample, reader: MessageReader) -> list[Feed]:
@@ -106,7 +113,9 @@ def _plan(settings: Mapping[str, Any], stream: Stream) -> Plan:
 def _scopes(sample: Sample, reader: MessageReader) -> list[Scope]:
     batches = [chunk.records for chunk in sample.chunks if len(chunk.records)]
     return [
-        Table(records.values) if isinstance(records.values[0], Mapping) else Messages(records, reader)
+        Table(records.values)
+        if isinstance(records.values[0], Mapping)
+        else Messages(records, reader)
         for records in batches
     ]
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evald.config.kafka import Kafka
+from evald.export.terminal import counted
 from evald.sources.files.chunk import Chunk, TableHints
 from evald.sources.files.reader import read_file
 
-FILE_RECORDS = 50_000
-TOPIC_RECORDS = 10_000
+_OLDEST_RECORDS = 1000  # enough to reach the start of every partition
 
 
 @dataclass(frozen=True)
@@ -23,22 +23,27 @@ class Sample:
         return sum(len(chunk.records) + len(chunk.broken) for chunk in self.chunks)
 
     def __str__(self) -> str:
-        part = "all" if self.is_whole else "the newest" if self.is_topic else "the first"
-        return f"{part} {self.size:,} records of {'topic ' * self.is_topic}{self.origin}"
+        part = "the" if self.is_whole else "the newest" if self.is_topic else "the first"
+        return f"{part} {counted(self.size, 'record')} of {'topic ' * self.is_topic}{self.origin}"
 
 
-def sample_of_file(path: Path, hints: TableHints) -> Sample:
-    chunks, size = [], 0
+def sample_of_file(path: Path, hints: TableHints, most: int) -> Sample:
+    """It stops at the first chunk that reaches `most` records."""
+    chunks: list[Chunk] = []
+    size = 0
     for chunk in read_file(path, hints):
-        if size >= FILE_RECORDS:
+        if size >= most:
             return Sample(str(path), False, chunks, is_whole=False)
         chunks.append(chunk)
         size += len(chunk.records) + len(chunk.broken)
     return Sample(str(path), False, chunks, is_whole=True)
 
 
-def sample_of_topic(kafka: Kafka, topic: str) -> Sample:
+def sample_of_topic(kafka: Kafka, topic: str, most: int) -> Sample:
     from evald.sources.kafka.sample import sample_topic  # files need no Kafka client
 
-    chunks = [Chunk(records) for records in sample_topic(kafka, topic, TOPIC_RECORDS)]
-    return Sample(topic, True, chunks, is_whole=False)
+    newest = sample_topic(kafka, topic, most)
+    oldest = sample_topic(kafka, topic, _OLDEST_RECORDS, newest=False)
+    places = {(records.origin, position) for records in newest for position in records.positions}
+    is_whole = all((records.origin, records.positions[0]) in places for records in oldest)
+    return Sample(topic, True, list(map(Chunk, newest)), is_whole)

@@ -1,0 +1,121 @@
+"""What the samples say about a monitor as a whole: its join, its costs and its state."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import SupportsInt
+
+import numpy as np
+from numpy.typing import NDArray
+from rich.filesize import decimal as format_bytes
+
+from evald.config.monitor import Monitor
+from evald.events.columns import Events, Rows
+from evald.export.terminal import counted, grid, number
+from evald.onboarding.reading import Reading
+from evald.times import NO_TIME, SECOND, format_duration
+
+STATE_BYTES_PER_ID = 110
+_DEFAULT = "1 (default)"
+_PERCENTILES = (50, 90, 99)
+
+
+def matches(monitor: Monitor, events: Events, is_whole: bool) -> str:
+    predicted, labelled = np.unique(events.predictions["id"]), np.unique(events.outcomes["id"])
+    shared = len(np.intersect1d(predicted, labelled, assume_unique=True))
+    text = f"{_share(shared, len(predicted))} predicted ids have a label."
+    if monitor.outcomes:
+        text += f" {_share(shared, len(labelled))} labelled ids have a prediction."
+    distinct = len(np.unique(events.predictions[["id", "version"]]))
+    if repeats := len(events.predictions) - distinct:
+        text += f" Left out as repeats of an id in one version: {counted(repeats, 'prediction')}."
+    if monitor.outcomes and not is_whole:
+        text += " Partners that lie outside the samples are not counted."
+    return text
+
+
+def delays(monitor: Monitor, events: Events, is_whole: bool) -> str:
+    if not monitor.outcomes:
+        return "none, as each label comes with its prediction."
+    (own_ids, own), (other_ids, other) = map(_first_arrivals, (events.predictions, events.outcomes))
+    _, at, other_at = np.intersect1d(own_ids, other_ids, assume_unique=True, return_indices=True)
+    gaps = other[other_at] - own[at]
+    if not len(gaps):
+        return "not known, as no id has a time on both sides."
+    within = np.percentile(np.maximum(gaps, 0), _PERCENTILES, method="inverted_cdf")
+    parts = [f"{p}% within {_span(gap)}" for p, gap in zip(_PERCENTILES, within, strict=True)]
+    text = f"{', '.join(parts)}, the longest {_span(max(gaps.max(), 0))}."
+    if early := int((gaps < 0).sum()):
+        text += f" {_share(early, len(gaps))} labels came before their prediction."
+    if monitor.wait and (late := int((np.abs(gaps) > monitor.wait).sum())):
+        text += f" {_share(late, len(gaps))} miss `wait` ({_span(monitor.wait)}), and form no pair."
+    if not is_whole:
+        text += f" The sampled predictions span {_span(np.ptp(own))}, which may hide later labels."
+    return text
+
+
+def costs(monitor: Monitor) -> Iterator[str]:
+    """The matrix, unless nothing is listed."""
+    if not monitor.cost:
+        yield "Costs: none is listed, so every error takes the default of 1."
+        return
+    rows = [["Actual \\ predicted", *monitor.all_decisions]]
+    for row, actual in enumerate(monitor.classes):
+        rows.append([actual, *(_cost(monitor, row, c) for c in range(len(monitor.all_decisions)))])
+    defaults = sum(cells[1:].count(_DEFAULT) for cells in rows[1:])
+    yield f"Costs: {counted(defaults, 'error cell')} took the default."
+    yield from grid(rows)
+
+
+def disk(monitor: Monitor, readings: Sequence[Reading]) -> str:
+    if monitor.wait is None:
+        return "not known without `wait`, which `evald run` needs."
+    rates = [_ids_per_second(reading) for reading in readings if reading.stream == "predictions"]
+    if not (rate := sum(rates)):
+        return f"{STATE_BYTES_PER_ID} bytes for each id within `wait`. The sample shows no rate."
+    held = rate * monitor.wait / SECOND
+    return (
+        f"about {format_bytes(round(held * STATE_BYTES_PER_ID))} of disk: the sample's "
+        f"{number(rate, 3)} ids a second for {_span(monitor.wait)} make {held:,.0f} ids, of "
+        f"{STATE_BYTES_PER_ID} bytes each."
+    )
+
+
+def _cost(monitor: Monitor, row: int, column: int) -> str:
+    if (cell := monitor.listed_costs.get((row, column))) is None:
+        return "0" if row == column else _DEFAULT
+    return number(cell.fixed) + f" + {number(cell.per_amount)} × amount" * bool(cell.per_amount)
+
+
+def _ids_per_second(reading: Reading) -> float:
+    _, arrivals = _first_arrivals(reading.events.predictions)
+    if not len(arrivals):
+        return 0
+    start = arrivals.min()
+    if reading.sample.is_topic and not reading.sample.is_whole:
+        start = _start_of_full_view(reading)
+    span = int(arrivals.max() - start)
+    return int((arrivals > start).sum()) * SECOND / span if span > 0 else 0
+
+
+def _start_of_full_view(reading: Reading) -> int:
+    """The sample reaches less far back in a busy partition, and those give it most records."""
+    arrivals: dict[str, list[int]] = defaultdict(list)
+    for chunk in reading.sample.chunks:
+        arrivals[chunk.records.origin] += chunk.records.arrivals or ()
+    most = max(map(len, arrivals.values()))
+    return max(min(own) for own in arrivals.values() if 2 * len(own) >= most)
+
+
+def _first_arrivals(rows: Rows) -> tuple[NDArray[np.void], NDArray[np.int64]]:
+    timed = rows[rows["arrival"] != NO_TIME]
+    timed = timed[np.argsort(timed["arrival"])]
+    ids, first = np.unique(timed["id"], return_index=True)
+    return ids, timed["arrival"][first]
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{part:,} of {whole:,}" + (f" ({part / whole:.1%})" if 0 < part < whole else "")
+
+
+def _span(microseconds: SupportsInt) -> str:
+    return format_duration(int(microseconds))

@@ -1,0 +1,74 @@
+"""A sample of one configured source, put through the same decoder as in a run."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from evald.config.monitor import Monitor, Stream
+from evald.config.root import Config
+from evald.config.source import Source
+from evald.errors import EvaldError
+from evald.events.columns import Events, id_digest
+from evald.events.decoder import Decoder
+from evald.events.locating import locate
+from evald.events.messages import MessageReader
+from evald.events.plan import Plan
+from evald.events.registry import Registry
+from evald.events.scope import Messages, Table
+from evald.events.selection import select
+from evald.events.words import id_texts
+from evald.onboarding.sample import Sample, sample_of_file, sample_of_topic
+from evald.replay.decoding import decode_chunk
+from evald.sources.files.hints import table_hints
+from evald.sources.records import Records
+
+FILE_RECORDS = 200_000
+TOPIC_RECORDS = 50_000
+
+
+@dataclass(frozen=True)
+class Reading:
+    stream: Stream
+    sample: Sample
+    events: Events
+    never_found: list[str]
+    first_ids: dict[bytes, str]  # the text of the first ids, by their digest
+
+
+def read_source(
+    config: Config, monitor: Monitor, stream: Stream, source: Source, files: Sequence[Path]
+) -> Iterator[Reading]:
+    """Files that are given come first, then the source's topics, and then its own file."""
+    for sample in _samples(config, monitor, stream, source, files):
+        decoder = Decoder(monitor, stream, source, config.schema_registry)
+        parts = [decode_chunk(decoder, stream, chunk) for chunk in sample.chunks]
+        first = next((c for c, events in zip(sample.chunks, parts, strict=True) if events), None)
+        ids = _ids(first.records, Plan(monitor, stream, source), config) if first else {}
+        events = Events.concatenate([Events.none(monitor), *parts])
+        yield Reading(stream, sample, events, decoder.never_found, ids)
+
+
+def _samples(
+    config: Config, monitor: Monitor, stream: Stream, source: Source, files: Sequence[Path]
+) -> Iterator[Sample]:
+    if source.topic and not files:
+        if config.kafka is None:
+            raise EvaldError("it reads a topic, so the config needs kafka.bootstrap_servers")
+        for topic in source.topic:
+            yield sample_of_topic(config.kafka, topic, TOPIC_RECORDS)
+        return
+    if not (files or source.file or source.http):
+        raise EvaldError(f"it has no `topic`, `http` or `file`, and --{stream} gave no file")
+    for path in files or filter(None, [source.file]):
+        yield sample_of_file(path, table_hints(source, stream, monitor.slices), FILE_RECORDS)
+
+
+def _ids(records: Records, plan: Plan, config: Config) -> dict[bytes, str]:
+    """Events keep only a digest, so the text is looked up once more."""
+    if "id" not in plan.locators:
+        return {}
+    registry = Registry(config.schema_registry) if config.schema_registry else None
+    is_table = isinstance(records.values[0], Mapping)
+    scope = Table(records.values) if is_table else Messages(records, MessageReader(None, registry))
+    texts = id_texts(locate(select(scope, plan, []), plan.locators["id"]))
+    return {id_digest(text): text for text in texts if isinstance(text, str)}
