@@ -1,5 +1,7 @@
 """`evald replay`"""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import click
@@ -19,23 +21,18 @@ def _step(context: click.Context, option: click.Parameter, text: str | None) -> 
     return every
 
 
+def file_options(command: Callable[..., None]) -> Callable[..., None]:
+    """--predictions, --outcomes and --monitor."""
+    file = partial(click.option, type=_FILE, multiple=True, metavar="FILE")
+    predictions = file("--predictions", help="In place of the config's source. May be repeated.")
+    outcomes = file("--outcomes", help="Likewise. With several sources, give one each, in order.")
+    monitor = click.option("--monitor", metavar="NAME", help="Only this monitor.")
+    return predictions(outcomes(monitor(command)))
+
+
 @click.command()
 @click.argument("config", type=_FILE)
-@click.option(
-    "--predictions",
-    type=_FILE,
-    multiple=True,
-    metavar="FILE",
-    help="In place of the config's `file`. May be repeated.",
-)
-@click.option(
-    "--outcomes",
-    type=_FILE,
-    multiple=True,
-    metavar="FILE",
-    help="Likewise. With several sources of outcomes, give one for each, in order.",
-)
-@click.option("--monitor", metavar="NAME", help="Replay only this monitor.")
+@file_options
 @click.option(
     "--format",
     "format_name",
@@ -62,4 +59,5 @@ def replay(
     if every and format_name == "prometheus":
         raise click.UsageError("a scrape holds one moment: use --every with --format openmetrics")
     loaded = load_config(config)
-    run_replay(loaded, make_plans(loaded, monitor, predictions, outcomes), format_name, every)
+    plans = make_plans(loaded, monitor, {"predictions": predictions, "outcomes": outcomes})
+    run_replay(loaded, plans, format_name, every)

@@ -18,7 +18,7 @@ _CAUSES_SHOWN = 3
 _PLACES_SHOWN = 3
 
 
-def rejection_summary(rejections: Sequence[Rejection], place: str = "line") -> Iterator[str]:
+def rejection_summary(rejections: Sequence[Rejection], unit: str | None = None) -> Iterator[str]:
     """By origin and reason, with the commonest causes and where they first occur."""
     groups: dict[tuple[str, Stream, str], dict[str, list[int]]] = defaultdict(
         lambda: defaultdict(list)
@@ -28,14 +28,21 @@ def rejection_summary(rejections: Sequence[Rejection], place: str = "line") -> I
     for (origin, stream, reason), causes in groups.items():
         total = counted(sum(map(len, causes.values())), stream.removesuffix("s"))
         yield from paragraph(f"{origin}: {total} rejected ({reason})")
+        place = unit or ("row" if origin.lower().endswith(".parquet") else "line")
         commonest = sorted(causes.items(), key=lambda item: -len(item[1]))
         for cause, positions in commonest[:_CAUSES_SHOWN]:
-            listed = ", line ".join(map(str, positions[:_PLACES_SHOWN])).replace("line", place)
+            listed = ", ".join(f"{place} {position}" for position in positions[:_PLACES_SHOWN])
             more = len(positions) - _PLACES_SHOWN
             listed += f" and {more:,} more" if more > 0 else ""
-            yield from paragraph(f"{place} {listed}: {cause}", "  ")
+            yield from paragraph(f"{listed}: {cause}", "  ")
         if rest := commonest[_CAUSES_SHOWN:]:
             yield f"  {sum(len(positions) for _, positions in rest):,} more, of other causes"
+
+
+def misspellings(origin: str, never_found: Sequence[str]) -> Iterator[str]:
+    """A message may lack an optional field, so a wrong path to one rejects nothing."""
+    for subject in never_found:
+        yield from paragraph(f"Warning: no record of {origin} has {subject}")
 
 
 def shared_ids(events: Events) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,7 +14,9 @@ from evald.replay.timeline import Timeline
 from evald.snapshot import MonitorSnapshot
 from evald.state.shelf import Shelf
 from evald.state.store import MemoryStore, Store
+from evald.times import SECOND
 
+PERIOD = "(period)"
 EVENTS_IN_MEMORY = 5_000_000
 _EVENTS_PER_COMMIT = 200_000
 
@@ -30,17 +33,39 @@ class Evaluation:
     ) -> None:
         self.name = name
         has_all = any(window.name == ALL for window in monitor.windows)
-        self.monitor = monitor if has_all else _with_windows(monitor, Window(name=ALL))
+        self.monitor = monitor if has_all else _with_window(monitor, Window(name=ALL))
         self.events = events
         self.timeline = Timeline(events)
         self._advance = advance
         self._final: MonitorSnapshot | None = None
 
-    def snapshots(self, steps: Iterable[int], *more_windows: Window) -> Iterator[MonitorSnapshot]:
+    def snapshots(self, steps: Iterable[int]) -> Iterator[MonitorSnapshot]:
         """One at each step, and one at the latest event."""
+        return (snapshot for snapshot, _ in self._run(steps, self.monitor))
+
+    def periods(self, length: int) -> Iterator[MonitorSnapshot]:
+        """One for each period of this length, in which the window PERIOD covers just that."""
+        window = Window.model_validate({"name": PERIOD, "length": f"{length // SECOND}s"})
+        last_instants = self.timeline.steps(length, offset=-1)
+        for snapshot, pipeline in self._run(last_instants, _with_window(self.monitor, window)):
+            if snapshot.clock < self.timeline.last:
+                yield snapshot
+                continue
+            # The events end within this period, so the window still reaches into the one before.
+            # Only the windows move on: the join would judge predictions whose labels may yet come.
+            pipeline.scorecards.advance(snapshot.clock + (-1 - snapshot.clock) % length)
+            yield replace(snapshot, samples=list(pipeline.scorecards.snapshot()))
+
+    def finish(self) -> MonitorSnapshot:
+        """The last snapshot, for which it runs now if it has not yet."""
+        return self._final or list(self.snapshots(()))[-1]
+
+    def _run(
+        self, steps: Iterable[int], monitor: Monitor
+    ) -> Iterator[tuple[MonitorSnapshot, Pipeline]]:
         with ExitStack() as stack:
             shelf = Shelf(_store(len(self.events), stack))
-            pipeline = Pipeline(self.name, _with_windows(self.monitor, *more_windows), shelf)
+            pipeline = Pipeline(self.name, monitor, shelf)
             uncommitted = 0
             for step in [*steps, self.timeline.last]:
                 for events, clock in self.timeline.until(step):
@@ -52,15 +77,11 @@ class Evaluation:
                         shelf.commit()
                         uncommitted = 0
                 self._final = pipeline.snapshot()
-                yield self._final
-
-    def finish(self) -> MonitorSnapshot:
-        """The last snapshot, for which it runs now if it has not yet."""
-        return self._final or list(self.snapshots(()))[-1]
+                yield self._final, pipeline
 
 
-def _with_windows(monitor: Monitor, *windows: Window) -> Monitor:
-    return monitor.model_copy(update={"windows": [*monitor.windows, *windows]})
+def _with_window(monitor: Monitor, window: Window) -> Monitor:
+    return monitor.model_copy(update={"windows": [*monitor.windows, window]})
 
 
 def _store(events: int, stack: ExitStack) -> Store:

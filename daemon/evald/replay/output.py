@@ -6,10 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 
 from evald.config.root import Config
-from evald.config.windows import Window
-from evald.replay.evaluation import Evaluation
+from evald.replay.evaluation import PERIOD, Evaluation
 from evald.snapshot import Snapshot
-from evald.times import SECOND
 
 
 def table(runs: Sequence[Evaluation], config: Config, every: int | None) -> Iterator[str]:
@@ -22,10 +20,8 @@ def table(runs: Sequence[Evaluation], config: Config, every: int | None) -> Iter
             yield render(run.finish(), run.monitor)
             continue
         steps = StepTable(run.monitor, every)
-        period = Window.model_validate({"name": "(step)", "length": f"{every // SECOND}s"})
-        # In a period's last microsecond, a window of its length covers that period and no other.
-        for snapshot in run.snapshots(run.timeline.steps(every, offset=-1), period):
-            steps.add(snapshot, period.name)
+        for snapshot in run.periods(every):
+            steps.add(snapshot, PERIOD)
         yield render(run.finish(), run.monitor) + steps.render()
 
 

@@ -1,6 +1,6 @@
 """Which files each monitor is to read, from the config and the command line."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -25,48 +25,51 @@ class Plan:
 
 
 def make_plans(
-    config: Config, name: str | None, predictions: Sequence[Path], outcomes: Sequence[Path]
+    config: Config, name: str | None, files: Mapping[Stream, Sequence[Path]]
 ) -> list[Plan]:
-    monitors = chosen_monitors(config, name)
-    if len(monitors) > 1 and (predictions or outcomes):
-        raise EvaldError(f"say whose files these are, with --monitor {' or '.join(monitors)}")
-    return [_plan(name, monitor, predictions, outcomes) for name, monitor in monitors.items()]
+    monitors = chosen_monitors(config, name, any(files.values()))
+    return [_plan(name, monitor, files) for name, monitor in monitors.items()]
 
 
-def chosen_monitors(config: Config, name: str | None) -> dict[str, Monitor]:
+def chosen_monitors(config: Config, name: str | None, has_files: bool) -> dict[str, Monitor]:
     if name is None:
+        if has_files and len(config.monitors) > 1:
+            choices = " or ".join(config.monitors)
+            raise EvaldError(f"say whose files these are, with --monitor {choices}")
         return config.monitors
     if name not in config.monitors:
         raise EvaldError(f"there is no monitor {name!r}, only {', '.join(config.monitors)}")
     return {name: config.monitors[name]}
 
 
-def _plan(
-    name: str, monitor: Monitor, predictions: Sequence[Path], outcomes: Sequence[Path]
-) -> Plan:
-    if outcomes and not monitor.outcomes:
+def files_by_source(
+    name: str, monitor: Monitor, files: Mapping[Stream, Sequence[Path]]
+) -> list[Sequence[Path]]:
+    """The command line's files, for each of the monitor's `sources`."""
+    predictions, outcomes, count = files["predictions"], files["outcomes"], len(monitor.outcomes)
+    if count == 1 or not outcomes:
+        return [predictions, *[outcomes] * count]
+    if not count:
         raise EvaldError(
             f"{name} has no `outcomes`, so it reads labels from the predictions. "
             "Add `outcomes: {}` to it, with any `fields`, to read them from --outcomes"
         )
-    inputs = _inputs(name, "predictions", [monitor.predictions], predictions)
-    return Plan(name, monitor, inputs + _inputs(name, "outcomes", monitor.outcomes, outcomes))
-
-
-def _inputs(
-    name: str, stream: Stream, sources: Sequence[Source], paths: Sequence[Path]
-) -> list[Input]:
-    if paths and len(sources) == 1:
-        return [Input(stream, sources[0], path) for path in paths]
-    paths = paths or [source.file for source in sources if source.file]
-    if len(paths) == len(sources):
-        return [Input(stream, *pair) for pair in zip(sources, paths, strict=True)]
-    if len(sources) > 1:
+    if len(outcomes) != count:
         raise EvaldError(
-            f"{name} has {len(sources)} sources of outcomes: give --outcomes FILE once for each, "
+            f"{name} has {count} sources of outcomes: give --outcomes FILE once for each, "
             "in the config's order, or set `file` on each"
         )
-    raise EvaldError(
-        f"{name} has no file of {stream}: give --{stream} FILE, or set "
-        f"monitors.{name}.{stream}.file"
-    )
+    return [predictions, *([path] for path in outcomes)]
+
+
+def _plan(name: str, monitor: Monitor, files: Mapping[Stream, Sequence[Path]]) -> Plan:
+    inputs = []
+    given = files_by_source(name, monitor, files)
+    for (stream, source), paths in zip(monitor.sources, given, strict=True):
+        if not (paths := paths or ([source.file] if source.file else [])):
+            raise EvaldError(
+                f"{name} has no file of {stream}: give --{stream} FILE, or set "
+                f"monitors.{name}.{stream}.file"
+            )
+        inputs += [Input(stream, source, path) for path in paths]
+    return Plan(name, monitor, inputs)

@@ -7,7 +7,7 @@ from evald.config.root import Config
 from evald.errors import EvaldError
 from evald.export.terminal import printable
 from evald.replay.decoding import decode_files
-from evald.replay.diagnosis import rejection_summary, why_no_pairs
+from evald.replay.diagnosis import misspellings, rejection_summary, why_no_pairs
 from evald.replay.evaluation import Evaluation
 from evald.replay.output import FORMATS
 from evald.replay.plan import Plan
@@ -17,11 +17,13 @@ from evald.replay.progress import progress_bar
 def run_replay(config: Config, plans: Sequence[Plan], format_name: str, every: int | None) -> None:
     paths = [given.path for plan in plans for given in plan.inputs]
     with progress_bar("Reading", sum(p.stat().st_size for p in paths if p.is_file())) as advance:
-        decoded = [decode_files(plan, advance) for plan in plans]
-    for events in decoded:
-        for line in rejection_summary(events.rejections):
+        read = [decode_files(plan, advance) for plan in plans]
+    for events, never_found in read:
+        notes = [line for file in never_found.items() for line in misspellings(*file)]
+        for line in [*rejection_summary(events.rejections), *notes]:
             print(line, file=sys.stderr)
 
+    decoded = [events for events, _ in read]
     with progress_bar("Evaluating", sum(map(len, decoded))) as advance:
         runs = [
             Evaluation(plan.name, plan.monitor, events, advance)
