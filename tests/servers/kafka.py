@@ -9,7 +9,7 @@ import uuid
 from contextlib import closing
 from pathlib import Path
 
-from kafka import KafkaAdminClient, KafkaProducer
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
 
 from tests.servers.programs import HOST, Server, free_port, require
 
@@ -110,6 +110,15 @@ class Broker(Server):
         """A KafkaAdminClient, for a `with` block."""
         return closing(KafkaAdminClient(bootstrap_servers=self.bootstrap))
 
+    def producer(self, **options):
+        """A KafkaProducer, for a `with` block."""
+        return closing(KafkaProducer(bootstrap_servers=self.bootstrap, **options))
+
+    def consumer(self, **options):
+        """A KafkaConsumer that commits nothing unasked, for a `with` block."""
+        options = {"enable_auto_commit": False} | options
+        return closing(KafkaConsumer(bootstrap_servers=self.bootstrap, **options))
+
     def create_topic(self, partitions=1, *, name=None, **topic_config):
         """Returns its name. `retention_ms=1` sets `retention.ms`."""
         name = name or f"topic-{uuid.uuid4().hex[:12]}"
@@ -134,7 +143,7 @@ class Broker(Server):
         values = list(values)
         columns = [[None] * len(values) if c is None else c for c in (timestamps_ms, keys, headers)]
         options = {"linger_ms": 20, "batch_size": 2**18} | producer_options
-        with closing(KafkaProducer(bootstrap_servers=self.bootstrap, **options)) as producer:
+        with self.producer(**options) as producer:
             receipts = [
                 producer.send(
                     topic,

@@ -85,12 +85,16 @@ class Aligner:
         state = self._lanes[lane]
         state.horizon = max(state.horizon, as_of)
 
-    def release(self, most: int) -> dict[str, Records]:
+    def release(self, most: int, until: int | None = None) -> dict[str, Records]:
         """The next records, by lane in the order that settles ties. It moves the clock."""
         lanes = list(self._lanes.values())
         if not lanes:
             return {}
-        self.clock, slowest = min((lane.horizon, place) for place, lane in enumerate(lanes))
+        horizons = [lane.horizon for lane in lanes]
+        if until is not None:
+            horizons.append(max(until, self.clock))
+        self.clock = min(horizons)
+        slowest = horizons.index(self.clock)
         counts = [
             (bisect_right if place <= slowest else bisect_left)(lane.arrivals, self.clock)
             for place, lane in enumerate(lanes)

@@ -88,7 +88,7 @@ class Lanes:
     def release(self) -> tuple[dict[str, Records], list[Gap], Bookmark]:
         """The next records by lane, the gaps that they end, and the bookmark that covers both."""
         knows_every_lane = len(self._topics) == len(self._streams)
-        released = self._aligner.release(RELEASE_RECORDS) if knows_every_lane else {}
+        released = self._aligner.release(RELEASE_RECORDS, self._stop()) if knows_every_lane else {}
         clock = self._aligner.clock
         ended = [p for p, gap in self._gaps.items() if gap.ends is not None and gap.ends <= clock]
         gaps = [Gap(partition.topic, self._gaps.pop(partition).lost) for partition in ended]
@@ -110,7 +110,8 @@ class Lanes:
         if known and topic.id and known["id"] not in (None, str(topic.id)):
             self._begin(topic)
             self._former_ids.add(known["id"])
-            self._gaps[self._topics[name][0]] = _OpenGap(0)
+            lost = sum(place.get("lost", 0) for place in known["partitions"])
+            self._gaps[self._topics[name][0]] = _OpenGap(lost)
             log.warning("%s: gap in %s: it was recreated, and is read anew", self._name, name)
         elif not known:
             self._begin(topic)
@@ -152,6 +153,13 @@ class Lanes:
         if (gap := self._gaps.get(partition)) and gap.ends is None:
             arrivals = self._aligner.held(partition.name).arrivals
             gap.ends = arrivals[0] if arrivals else partition.caught_up_at
+
+    def _stop(self) -> int | None:
+        """A gap is dated by its delivery, so the clock stops just short of its end, then on it."""
+        ends = [gap.ends for gap in self._gaps.values() if gap.ends is not None]
+        if not ends:
+            return None
+        return min(ends) if self._aligner.clock >= min(ends) - 1 else min(ends) - 1
 
     def _position(self, topic: str) -> dict[str, Any]:
         places = []

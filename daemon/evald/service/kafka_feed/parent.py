@@ -21,6 +21,7 @@ from evald.service.kafka_feed.health import health
 
 log = logging.getLogger(__name__)
 
+SILENCE_SECONDS = 60  # well above the time limits on the child's own requests
 _HEARTBEAT_SECONDS = 0.4
 _TELL_DURABLE_SECONDS = 1
 _EXIT_SECONDS = 3
@@ -36,7 +37,8 @@ class KafkaFeed:
             if any(source.topic for _, source in monitor.sources)
         )
         self._heartbeats: dict[str, Delivery] = {}  # the last delivery, less its news
-        self._heard_at: dict[str, float] = {}
+        self._heard_at: dict[str, float] = {}  # from the child
+        self._passed_on_at: dict[str, float] = {}
         self._durable: Mapping[str, Bookmark] = {}
         self._told_at = 0.0
         self._deaths: deque[float] = deque(maxlen=_MOST_DEATHS_A_MINUTE)
@@ -59,16 +61,14 @@ class KafkaFeed:
             self._pipe.send((self._config, dict(bookmarks), logs.settings()))
 
     def poll(self, timeout_seconds: float) -> Delivery | None:
-        quietest = min(self._heard_at, key=self._heard_at.__getitem__)
-        until_heartbeat = self._heard_at[quietest] + _HEARTBEAT_SECONDS - time.monotonic()
+        quietest = min(self._passed_on_at, key=self._passed_on_at.__getitem__)
+        until_heartbeat = self._passed_on_at[quietest] + _HEARTBEAT_SECONDS - time.monotonic()
         try:
             if self._pipe.poll(max(0, min(timeout_seconds, until_heartbeat))):
                 return self._note(self._pipe.recv())
         except (EOFError, OSError):
             self._replace_child()
-        if until_heartbeat <= timeout_seconds:
-            return self._note(self._heartbeats[quietest])
-        return None
+        return self._heartbeat(quietest) if until_heartbeat <= timeout_seconds else None
 
     def committed(self, bookmarks: Mapping[str, Bookmark]) -> None:
         self._durable = dict(bookmarks)
@@ -84,8 +84,17 @@ class KafkaFeed:
         name = delivery.monitor
         nothing = Events.none(self._config.monitors[name])
         self._heartbeats[name] = replace(delivery, events=nothing, gaps=[])
-        self._heard_at[name] = time.monotonic()
+        self._heard_at[name] = self._passed_on_at[name] = time.monotonic()
         return delivery
+
+    def _heartbeat(self, name: str) -> Delivery:
+        last = self._heartbeats[name]
+        self._passed_on_at[name] = now = time.monotonic()
+        problem = "the process that reads Kafka has fallen silent"
+        if now - self._heard_at[name] > SILENCE_SECONDS and last.problem != problem:
+            log.warning("%s: %s", name, problem)
+            self._heartbeats[name] = replace(last, health=health(problem, {}), problem=problem)
+        return self._heartbeats[name]
 
     def _tell_durable(self) -> None:
         self._told_at = time.monotonic()

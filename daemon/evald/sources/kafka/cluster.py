@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from kafka.errors import KafkaTimeoutError
+from kafka.errors import KafkaError, KafkaTimeoutError
+from kafka.future import Future
 from kafka.net import KafkaConnectionManager, NetworkSelector
 from kafka.protocol.metadata import MetadataRequest
 
@@ -91,13 +92,19 @@ class Cluster:
     def _exchange(
         self, requests: Mapping[str, Any], is_settled: Callable[[Collection[Any]], bool]
     ) -> dict[str, Any]:
-        futures = {s: self._connection(s).send_request(request) for s, request in requests.items()}
+        futures = {server: self._send(server, request) for server, request in requests.items()}
         deadline = time.monotonic() + TIMEOUT_SECONDS
         while not all(f.is_done for f in futures.values()) and not is_settled(futures.values()):
             if (left := deadline - time.monotonic()) <= 0:
                 break
             self._network.poll(timeout_ms=left * 1000)
         return futures
+
+    def _send(self, server: str, request: Any) -> Any:
+        try:
+            return self._connection(server).send_request(request)
+        except KafkaError as error:  # a refused login is remembered, and raised at the next use
+            return Future().failure(error)
 
     def _connection(self, server: str) -> Any:
         if self._network is None:

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import httpx
 from kafka.net.sasl.oauth import AbstractTokenProvider
 from pydantic import SecretStr
 
@@ -34,6 +33,8 @@ class Tokens(AbstractTokenProvider):  # type: ignore[misc]
         sasl = self._sasl
         if sasl.token_url is None:
             return reveal(None, sasl.token_file)
+        import httpx  # slow to import, and most configs have no token service
+
         service = f"the token service at {sasl.token_url.host}"
         try:
             response = httpx.post(

@@ -1,0 +1,79 @@
+"""Watching `evald run` and its reader from outside."""
+
+import contextlib
+import time
+
+import httpx
+import psutil
+import pytest
+
+from tests.servers.programs import eventually
+
+PATIENCE_SECONDS = 120
+# These describe the process or the present moment, not the events.
+_INCIDENTAL = ("process_", "evald_state_bytes", "evald_clock_", "evald_window_observed_ratio")
+
+
+def soon(check):
+    return eventually(check, PATIENCE_SECONDS)
+
+
+def scrape_when(evald, check):
+    return soon(lambda: check(scrape := evald.scrape()) and scrape)
+
+
+def caught_up(evald):
+    """A scrape that covers all that was produced before this call."""
+    now = time.time()
+    return scrape_when(evald, lambda scrape: (clock(scrape) or 0) > now)
+
+
+def clock(scrape):
+    return scrape.value("evald_clock_timestamp_seconds")
+
+
+def total(scrape, name, **labels):
+    return sum(sample.value for sample in scrape.series(name, **labels))
+
+
+def fate(scrape, stream, name):
+    return scrape.value("evald_events_total", stream=stream, fate=name)
+
+
+def figures(scrape):
+    return {
+        (sample.name, *sorted(sample.labels.items())): sample.value
+        for sample in scrape.samples
+        if not sample.name.startswith(_INCIDENTAL)
+    }
+
+
+def assert_same_figures(one, other):
+    """Sums differ in their last bits when they are added up in other batches."""
+    assert figures(one) == pytest.approx(figures(other), rel=1e-12, abs=1e-12)
+
+
+def readiness(evald):
+    answer = httpx.get(f"{evald.url}/readyz", timeout=30)
+    return answer.status_code, answer.text
+
+
+def unready(evald, why):
+    """The scrape, once /readyz gives this reason."""
+    soon(lambda: why in readiness(evald)[1])
+    assert readiness(evald)[0] == 503
+    scrape = evald.scrape()
+    assert scrape.value("evald_source_up") == 0
+    return scrape
+
+
+def reader_of(evald):
+    [reader] = soon(psutil.Process(evald.process.pid).children)
+    return reader
+
+
+def has_ended(process):
+    """An orphan stays a zombie until init gets round to it."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    return True

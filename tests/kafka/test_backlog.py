@@ -1,0 +1,52 @@
+"""Reading late gives what reading live gives."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.kafka.reading import config, labels, monitor, scores
+from tests.kafka.running import assert_same_figures, caught_up, fate, reader_of, scrape_when
+from tests.kafka.story import WAIT, Story
+from tests.servers.evald import Evald
+
+MEGABYTE = 10**6
+
+
+def peak_bytes(process):
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
+
+
+def test_a_late_reader_agrees_with_one_that_was_there(kafka, tmp_path):
+    stamped = {"message_timestamp_type": "LogAppendTime"}
+    predictions, outcomes = kafka.create_topic(3, **stamped), kafka.create_topic(2, **stamped)
+    settings = config(kafka, m=monitor(predictions, outcomes, wait="4s"))
+
+    with Evald(tmp_path / "live", settings) as live:
+        caught_up(live)
+        kafka.produce(outcomes, labels(range(10)))
+        kafka.produce(predictions, scores(range(30)))
+        kafka.produce(outcomes, labels(range(10, 20)))
+        scrape_when(live, lambda scrape: fate(scrape, "predictions", "unmatched"))
+        kafka.produce(outcomes, labels(range(20, 30)))
+        seen = scrape_when(live, lambda scrape: fate(scrape, "outcomes", "unmatched") >= 10)
+        assert (seen.value("evald_pairs"), fate(seen, "predictions", "unmatched")) == (20, 10)
+        with Evald(tmp_path / "late", settings) as late:
+            assert_same_figures(caught_up(late), caught_up(live))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_a_topic_that_is_days_ahead_waits_on_the_broker_and_not_in_memory(kafka, tmp_path):
+    """Outcomes start two days in, and a tenth of them miss their wait by a millisecond."""
+    padding, peaks = 8000, []
+    for ids in (10_000, 50_000):
+        story = Story(ids, seed=ids)
+        settings = config(kafka, m=monitor(*story.produce(kafka, padding), wait=WAIT))
+        with Evald(tmp_path / str(ids), settings) as evald:
+            story.check(caught_up(evald))
+            peaks.append(peak_bytes(reader_of(evald)) + peak_bytes(evald.process))
+            print(len(story), peak_bytes(reader_of(evald)), peak_bytes(evald.process))
+    assert len(story) * padding > 900 * MEGABYTE
+    assert peaks[1] - peaks[0] < 80 * MEGABYTE
