@@ -10,6 +10,6 @@ alerting:
         - targets: ["alertmanager:9093"]
 
 scrape_configs:
-  - job_name: evald # the rules look for this name
+  - job_name: evald
     static_configs:
       - targets: ["evald:9853"]

@@ -1,14 +1,16 @@
 """The detectors of one monitor, fed with facts directly."""
 
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 
 from evald.config.monitor import Monitor
 from evald.state.shelf import Shelf
 from evald.state.store import MemoryStore
-from evald.times import MINUTE
+from evald.times import DAY, MINUTE
 from evald.views.detectors import detectors
+from evald.views.detectors.spikes import Spikes
 from evald.views.facts import Facts, Orphans
 from evald.views.view import Setting
 from metrics_core import CostMatrix
@@ -68,10 +70,23 @@ class Watch:
         self.clock = until
         return self
 
-    def follow(self, until, predictions, reports=None, step=MINUTE):
-        """The value of evald_cost_spike after each step."""
-        clocks = range(self.clock + step, until + 1, step)
-        return np.array([self.feed(at, predictions, reports).is_spiking for at in clocks])
+    def follow(self, until, predictions, reports=None):
+        """The value of evald_cost_spike at the end of each minute from the clock on."""
+        (spikes,) = (view for view in self._views if isinstance(view, Spikes))
+        start, close = self.clock, spikes._close
+        gauge = np.full((until - start) // MINUTE, self.is_spiking)
+
+        # A look after each bucket finds what a scrape after each minute would, and costs far less.
+        def close_and_look(end):
+            close(end)
+            minute = (end - START - start) // MINUTE - 1
+            if gauge[minute] != spikes._incident.is_open:
+                gauge[minute:] = spikes._incident.is_open
+
+        with patch.object(spikes, "_close", close_and_look):
+            for clock in [*range(start + DAY, until, DAY), until]:
+                self.feed(clock, predictions, reports)
+        return gauge
 
     @property
     def samples(self):

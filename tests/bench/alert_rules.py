@@ -23,6 +23,7 @@ def shipped_rule(gauge):
         f"{value:d}+0x{len(list(run)) - 1}" for value, run in groupby(gauge[near].tolist())
     )
     (group,) = (g for g in promtool.read(promtool.RULES)["groups"] if g["name"] == "evald-spike")
+    del group["rules"][-1]["annotations"]  # their templates take most of the time
     now, before = 'ALERTS{alertstate="firing"}', 'ALERTS{alertstate="firing"} offset 1m'
     changes = f"({now} unless {before}) or ({before} unless {now})"
     group["rules"].append({"record": "change", "expr": f'count_values("at", timestamp({changes}))'})

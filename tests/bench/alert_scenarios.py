@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from evald.times import DAY, HOUR, MINUTE
+from evald.times import DAY, HOUR
 from tests.alerts.traffic import (
     MISS,
     START,
@@ -54,6 +54,12 @@ def only_chargebacks(rng, rows):
     return let_through, chargebacks(rng, let_through)
 
 
+def errors_late(rng, rows):
+    """Misses are reported up to three days late, and all else at once."""
+    delays = rng.integers(0, 3 * DAY, len(rows)) * (rows.actual == MISS[0])
+    return rows, labelled_at(rows, rows.now + delays)
+
+
 def in_bursts(rng, rows):
     """Misses come three at a time, at the same mean rate, as when one thief uses three cards."""
     is_miss = (rows.actual == MISS[0]) & (rows.decision == MISS[1])
@@ -69,9 +75,8 @@ class Scenario:
     incident: Callable = misses_times(3)
     keys: dict = field(default_factory=dict)
     deliver: Callable = at_once  # gives the predictions and their labels
-    step: int = MINUTE  # between two looks at the detector
     history: int = 7 * DAY  # before the first incident
-    incidents_a_run: int = 10
+    incidents_a_run: int = 20
     quiet_run: int = 30 * DAY
     has_own_quiet: bool = True  # False where another row has the same traffic between incidents
 
@@ -93,7 +98,6 @@ def _late(rate, factor, **more):
         incident=misses_times(factor),
         keys=CHARGEBACKS,
         deliver=only_chargebacks,
-        step=HOUR,
         history=90 * DAY,
         incidents_a_run=1,
         quiet_run=180 * DAY,
@@ -109,12 +113,13 @@ SCENARIOS = [
     Scenario("5/s, swinging miss rate", Traffic(5, error_swing=0.3), 4 * HOUR),
     Scenario("0.5/s, swinging miss rate", Traffic(0.5, error_swing=0.3), 16 * HOUR),
     Scenario("5/s, twelve classes", twelve_classes(5), HOUR, all_errors_triple, TWELVE_CLASSES),
-    Scenario(
-        "5/s, nightly labels", Traffic(5), 2 * DAY, keys=NIGHTLY, deliver=nightly, step=10 * MINUTE
-    ),
+    Scenario("5/s, nightly labels", Traffic(5), 2 * DAY, keys=NIGHTLY, deliver=nightly),
     Scenario("5/s, amounts x3", Traffic(5), 8 * HOUR, amounts_triple, has_own_quiet=False),
     Scenario("50/s, bad canary", Traffic(50), 3 * HOUR, bad_canary, has_own_quiet=False),
     Scenario("5/s, misses in threes", Traffic(5), 3 * HOUR, deliver=in_bursts),
+    Scenario(
+        "5/s, misses reported late", Traffic(5), 4 * DAY, deliver=errors_late, incidents_a_run=3
+    ),
     _late(5, 3),
     _late(5, 10, has_own_quiet=False),
     _late(0.5, 3),

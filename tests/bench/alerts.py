@@ -10,7 +10,7 @@ import zlib
 import click
 import numpy as np
 
-from evald.times import DAY, MINUTE, format_duration
+from evald.times import DAY, HOUR, MINUTE, format_duration
 from evald.views.detectors.spikes import Spikes
 from tests.alerts.watch import Watch, spikes_in
 from tests.bench.alert_rules import plain_rule, shipped_rule
@@ -23,10 +23,7 @@ def simulate(scenario, rng, starts, end):
     """For each minute from a cold start, whether the shipped rule and the plain one fire."""
     predictions, reports = scenario.stream(rng, starts, end)
     watch = Watch(lambda *given: [Spikes(*given)], **scenario.keys)
-    looks = watch.follow(end, predictions, reports, scenario.step)
-    # What a look shows holds from the last minute of its step.
-    gauge = np.roll(looks.repeat(scenario.step // MINUTE), scenario.step // MINUTE - 1)
-    gauge[: scenario.step // MINUTE - 1] = False
+    gauge = watch.follow(end, predictions, reports)
     return shipped_rule(gauge), plain_rule(reports, watch.costs, len(gauge))
 
 
@@ -40,12 +37,13 @@ def false_pages(scenario, rng, months):
 
 
 def incidents(scenario, rng, count):
-    """Each begins at a random time of day."""
-    slot = (3 * scenario.lasts // DAY + 2) * DAY
+    """They begin at all times of day, with at least twice their length of calm between them."""
+    slot = 3 * scenario.lasts + 7 * HOUR + 11 * MINUTE
     delays, pages, tails = [], [], []
     for _ in range(-(-count // scenario.incidents_a_run)):
         slots = scenario.history + slot * np.arange(scenario.incidents_a_run + 1)
-        starts = slots[:-1] + rng.integers(0, 1440, len(slots) - 1) * MINUTE
+        slots += rng.integers(1440) * MINUTE
+        starts = slots[:-1]
         firing, _ = simulate(scenario, rng, starts.tolist(), slots[-1])
         for start, end in zip(starts, slots[1:], strict=True):
             during = firing[start // MINUTE : end // MINUTE]

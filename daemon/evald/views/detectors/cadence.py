@@ -8,7 +8,7 @@ from evald.config.monitor import Monitor
 from evald.times import MINUTE, NO_TIME
 from evald.views.facts import Ints
 
-_LEAST_LABELS = 8  # fewer cannot start a spike, and a sparse stream then makes few buckets
+_LEAST_LABELS = 4  # far fewer than start a spike; a sparse stream then makes few buckets
 
 
 @dataclass(frozen=True)

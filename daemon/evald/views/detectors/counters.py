@@ -8,12 +8,14 @@ The cells add up to the whole cost, and so do the layers.
 
 import numpy as np
 
+from evald.views.detectors.rows import Rows
 from evald.views.facts import Bools, Floats, Ints, Paired
 from metrics_core import CostMatrix
 
 # The rows of a tally, which has a column for each counter. TESTED is the part of WEIGHT that may
 # count as evidence, and EXPOSURE is what WEIGHT is expected to grow in proportion to.
 WEIGHT, TESTED, SQUARE, AMOUNT, EXPOSURE = range(5)
+TALLY = Rows("weight", "tested", "square", "amount", "exposure")
 
 _EDGES = np.append(0, 2.0 ** np.arange(-10, 41))
 _WIDTHS = np.diff(_EDGES)
@@ -34,8 +36,9 @@ class Counters:
         )
         self._fixed = np.append(fixed, np.ones(LAYERS))
         self._per_amount = np.append(per_amount, np.zeros(LAYERS))
-        self.prices = [fixed.tolist(), per_amount.tolist()]
-        self.costly_cells = np.flatnonzero((fixed > 0) | (per_amount > 0)).tolist()
+        self.prices = {"fixed": fixed.tolist(), "per_amount": per_amount.tolist()}
+        self._is_costly = (fixed > 0) | (per_amount > 0)
+        self.costly_cells = np.flatnonzero(self._is_costly).tolist()
 
     def empty(self) -> Floats:
         return np.zeros((EXPOSURE + 1, self.size))
@@ -48,7 +51,7 @@ class Counters:
         for row, column in [*columns.items(), (AMOUNT, weights * pairs.amount)]:
             tally[row] = np.bincount(cells, column, self.size)
 
-        costly, costs = self._costly(pairs)
+        costly, costs = self.costly(pairs)
         if len(costly):
             top = _top_layer(costs)
             filled = np.minimum((costs - _EDGES[top]) / _WIDTHS[top], 1)
@@ -60,9 +63,16 @@ class Counters:
                 tally[row, self.layers] = (passing + partial) * _WIDTHS**power
         return tally
 
+    def costly(self, pairs: Paired) -> tuple[Ints, Floats]:
+        """The rows that cost something, and what each costs."""
+        cells = self._cell(pairs)
+        (rows,) = self._is_costly[cells].nonzero()
+        costs = self._fixed[cells[rows]] + self._per_amount[cells[rows]] * pairs.amount[rows]
+        return rows[costs > 0], costs[costs > 0]
+
     def top_layers(self, pairs: Paired) -> tuple[Ints, Ints]:
         """The rows that cost something, and the highest layer that each reaches."""
-        costly, costs = self._costly(pairs)
+        costly, costs = self.costly(pairs)
         return costly, _top_layer(costs)
 
     def cost_rate(self, tally: Floats) -> float | None:
@@ -81,12 +91,6 @@ class Counters:
     def _cell(self, pairs: Paired) -> Ints:
         cells: Ints = pairs.actual * self._decisions + pairs.decision
         return cells
-
-    def _costly(self, pairs: Paired) -> tuple[Ints, Floats]:
-        cells = self._cell(pairs)
-        costs = self._fixed[cells] + self._per_amount[cells] * pairs.amount
-        (costly,) = (costs > 0).nonzero()
-        return costly, costs[costly]
 
 
 def _top_layer(costs: Floats) -> Ints:

@@ -1,8 +1,5 @@
 """The slice that carries a spike: the one whose share of the costly pairs has grown the most."""
 
-from collections import Counter
-from typing import Any
-
 import numpy as np
 
 from evald.views.detectors.counters import LAYERS
@@ -17,18 +14,19 @@ class Culprit:
     """For one dimension. Pairs are counted by the key `code * LAYERS + top layer`."""
 
     def __init__(self, recent: dict[int, float], usual: dict[int, float]) -> None:
-        self.recent: Any = Counter(recent)
+        self.recent = recent
         self.usual = usual
 
     def add(self, codes: Ints, layers: Ints, signs: Ints) -> None:
         keys, which = np.unique(codes * LAYERS + layers, return_inverse=True)
-        self.recent.update(
-            dict(zip(keys.tolist(), np.bincount(which, signs).tolist(), strict=True))
-        )
+        for key, count in zip(keys.tolist(), np.bincount(which, signs).tolist(), strict=True):
+            self.recent[key] = self.recent.get(key, 0) + count
 
     def learn(self, keep: float) -> None:
-        self.recent.update({key: n * keep for key, n in self.usual.items() if n > _NEGLIGIBLE})
-        self.usual, self.recent = dict(self.recent), Counter()
+        self.usual = {key: n * keep for key, n in self.usual.items() if n > _NEGLIGIBLE}
+        for key, count in self.recent.items():
+            self.usual[key] = self.usual.get(key, 0) + count
+        self.recent = {}
 
     def find(self) -> tuple[int, float] | None:
         """Its code and its present share, judged on the pairs that cost more than some amount."""

@@ -6,11 +6,12 @@ only once the evidence is back at 0 without having reached 1, so an incident tea
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from evald.times import DAY
-from evald.views.detectors.counters import EXPOSURE, SQUARE, TESTED, WEIGHT
+from evald.views.detectors.counters import EXPOSURE, SQUARE, TALLY, TESTED, WEIGHT
 from evald.views.facts import Bools, Floats, Ints
 
 NEVER = np.iinfo(np.int64).max
@@ -36,6 +37,13 @@ class Cusum:
     def new(cls, empty: Floats) -> "Cusum":
         size = empty.shape[1]
         return cls(empty.copy(), empty.copy(), np.zeros(size), np.full(size, NEVER))
+
+    @classmethod
+    def restored(cls, state: dict[str, Any]) -> "Cusum":
+        return cls(**state | {name: TALLY.stacked(state[name]) for name in ("usual", "run")})
+
+    def state(self) -> dict[str, Any]:
+        return vars(self) | {"usual": TALLY.named(self.usual), "run": TALLY.named(self.run)}
 
     @property
     def raised(self) -> Bools:

@@ -12,7 +12,7 @@ from evald.snapshot import Sample
 from evald.state.shelf import Shelf
 from evald.times import DAY, HOUR, NO_TIME
 from evald.views.detectors import catalog
-from evald.views.facts import Facts, Floats, Ints, Sight
+from evald.views.facts import Facts, Floats, Ints, Paired, Predicted, Sight
 
 # A weekend is then eight buckets, too few for ADWIN to call lasting.
 _BUCKET = 6 * HOUR
@@ -30,19 +30,10 @@ class Drift:
         self._signals = {name: _Signal(**shelf.get(name, {})) for name in ("error_rate", "score")}
 
     def apply(self, facts: Facts) -> None:
-        pairs, made = facts.pairs, facts.predictions
-        judged = ~pairs.shadow & (pairs.sight != Sight.CENSORED) & (pairs.now != NO_TIME)
-        errors = (pairs.actual != pairs.decision).astype(float)
-        weights = pairs.sign * pairs.weight
-        self._signals["error_rate"].add(pairs.now[judged], errors[judged], weights[judged])
-
-        # Of the positive class or, beyond two classes, of the most probable.
-        scores = np.ascontiguousarray(made.scores.T).max(axis=0)
-        scored = ~made.shadow & ~np.isnan(scores) & (made.now != NO_TIME)
-        scores = scores[scored].clip(-_GREATEST_SCORE, _GREATEST_SCORE)
-        # A holdout's weight stands for the censored, whose scores are here already.
-        weights = np.where(made.sight == Sight.HOLDOUT, 1, made.weight)
-        self._signals["score"].add(made.now[scored], scores, weights[scored])
+        if len(facts.pairs):
+            self._add_errors(facts.pairs)
+        if len(facts.predictions):
+            self._add_scores(facts.predictions)
 
     def advance(self, clock: int) -> None:
         self._clock = clock
@@ -61,6 +52,22 @@ class Drift:
     def save(self) -> None:
         for name, signal in self._signals.items():
             self._shelf.put(name, vars(signal))
+
+    def _add_errors(self, pairs: Paired) -> None:
+        pairs = pairs.where(
+            ~pairs.shadow & (pairs.sight != Sight.CENSORED) & (pairs.now != NO_TIME)
+        )
+        errors = (pairs.actual != pairs.decision).astype(float)
+        self._signals["error_rate"].add(pairs.now, errors, pairs.sign * pairs.weight)
+
+    def _add_scores(self, made: Predicted) -> None:
+        """Of the positive class or, beyond two classes, of the most probable."""
+        scores = np.ascontiguousarray(made.scores.T).max(axis=0)
+        scored = ~made.shadow & ~np.isnan(scores) & (made.now != NO_TIME)
+        scores = scores[scored].clip(-_GREATEST_SCORE, _GREATEST_SCORE)
+        # A holdout's weight stands for the censored, whose scores are here already.
+        weights = np.where(made.sight == Sight.HOLDOUT, 1, made.weight)
+        self._signals["score"].add(made.now[scored], scores, weights[scored])
 
 
 @dataclass

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any, Protocol
 
-import numpy as np
-
 from evald.times import NO_TIME
 from evald.views.detectors.cadence import Pace
+from evald.views.detectors.counters import Counters
+from evald.views.detectors.coverage import Coverage
 from evald.views.detectors.traffic import Traffic
 from evald.views.facts import Bools, Paired, Predicted
 
@@ -18,6 +18,10 @@ PROMPT = -2  # the reports that come soonest
 class Exposure(Protocol):
     @property
     def pace(self) -> Pace: ...
+
+    @property
+    def credit(self) -> float:
+        """How far the bucket just closed is to be believed, from 0 to 1."""
 
     def add(
         self, predictions: Predicted, reports: Paired, origin: int
@@ -38,43 +42,43 @@ class PairExposure:
 
     pace = Pace()
 
-    def __init__(self, classes: int, state: dict[str, Any]) -> None:
+    def __init__(self, counters: Counters, state: dict[str, Any]) -> None:
+        self.credit = 1.0
+        self._counters = counters
         self._by_version: dict[int, float] = state.get("by_version", {})
-        self._by_class = state.get("by_class", np.zeros(classes))
-        self._ever_by_class = state.get("ever_by_class", np.zeros(classes))
+        self._coverage = Coverage(state.get("coverage", {}))
 
     def state(self) -> dict[str, Any]:
-        return {
-            "by_version": self._by_version,
-            "by_class": self._by_class,
-            "ever_by_class": self._ever_by_class,
-        }
+        return {"by_version": self._by_version, "coverage": self._coverage.state()}
 
     def add(
         self, predictions: Predicted, reports: Paired, origin: int
     ) -> Iterator[tuple[int, Paired, Bools]]:
+        if len(predictions):
+            self._coverage.history.add(predictions.now, predictions.weight)
+        costly, costs = self._counters.costly(reports)
+        if len(costly):
+            added = reports.weight[costly] * (reports.sign[costly] > 0)
+            self._coverage.add_costs(reports.date[costly] - reports.arrival[costly], added * costs)
+
         for code, rows in reports.grouped(reports.version):
-            by_class = np.bincount(rows.actual, rows.sign * rows.weight, len(self._by_class))
-            self._by_class += by_class
-            self._by_version[code] = self._by_version.get(code, 0) + float(by_class.sum())
+            weight = float((rows.sign * rows.weight).sum())
+            self._by_version[code] = self._by_version.get(code, 0) + weight
             # After a cold start, slow labels set in late and would look like a rise. So those for
             # the first third of the history teach, and are not evidence.
             seasoned = rows.arrival - origin >= (rows.date - origin) // 3
             yield code, rows, seasoned | (rows.arrival == NO_TIME)
 
     def close(self, traffic: Traffic, start: int, end: int) -> dict[int, float]:
-        whole = max(float(self._by_class.sum()), 0)
-        if traffic.total and self._by_class[self._ever_by_class.argmax()] == 0:
-            # The feed of the commonest class has stopped: count the pairs that it would have made.
-            whole = max(whole, traffic.in_bucket * self._ever_by_class.sum() / traffic.total)
+        whole = max(sum(self._by_version.values()), 0)
+        self.credit = self._coverage.close(whole, start, end)
         # If errors are reported sooner or later than the rest, the pairs of a version that is
         # coming or going are mostly errors. Its share of the predictions corrects for that.
         exposures = {WHOLE: whole} | {
             code: max(self._by_version.get(code, 0), share * whole)
             for code, share in traffic.close(end).items()
         }
-        self._ever_by_class += self._by_class
-        self._by_version, self._by_class = {}, np.zeros_like(self._by_class)
+        self._by_version = {}
         return exposures
 
     def learn(self, keep: float | None) -> None: ...

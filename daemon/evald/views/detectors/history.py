@@ -11,7 +11,16 @@ import numpy as np
 from evald.times import MINUTE
 from evald.views.facts import Floats, Ints
 
+# Bands of the delay from a prediction to its label, up to four years, and the middle of each.
+EDGES = np.append(0, MINUTE * 2 ** np.arange(0, 21, 1 / 8))
+DELAYS = (EDGES[:-1] + EDGES[1:]) / 2
+
 _LEVELS = np.arange(32, 0, -1)
+_MOST_CELLS = 1024
+
+
+def band_of(delays: Ints) -> Ints:
+    return EDGES[1:-1].searchsorted(delays, side="right")
 
 
 @dataclass
@@ -20,17 +29,27 @@ class History:
     weights: Floats = field(default_factory=lambda: np.zeros(0))
 
     def add(self, times: Ints, weights: Floats) -> None:
-        self.minutes = np.append(self.minutes, times // MINUTE)
-        self.weights = np.append(self.weights, weights)
-        self._merge(int(times[-1]))
+        minutes = times // MINUTE
+        if minutes[0] == minutes[-1]:
+            minutes, weights = minutes[:1], weights.sum(keepdims=True)
+        self.minutes = np.concatenate([self.minutes, minutes])
+        self.weights = np.concatenate([self.weights, weights])
+        if len(self.minutes) > _MOST_CELLS:
+            self._merge(int(times[-1]))
 
-    def made_by(self, times: Floats, now: int) -> Floats:
+    def volume(self, start: int, end: int) -> Floats:
+        """For each band, the predictions whose labels with that delay fall in this period."""
+        before, after = self._made_by(np.array([[start], [end]]) - DELAYS, end)
+        volume: Floats = np.maximum(after - before, 0)
+        return volume
+
+    def _made_by(self, times: Floats, now: int) -> Floats:
         if not len(self.minutes):
             return np.zeros_like(times)
         widths = self._merge(now)
-        totals = self.weights.cumsum()
-        edges = np.column_stack([self.minutes, self.minutes + widths]).ravel()
-        made = np.column_stack([totals - self.weights, totals]).ravel()
+        edges, made = self.minutes.repeat(2), self.weights.cumsum().repeat(2)
+        edges[1::2] += widths
+        made[::2] -= self.weights
         return np.asarray(np.interp(times / MINUTE, edges, made))
 
     def _merge(self, now: int) -> Ints:

@@ -23,7 +23,7 @@ _LEAST_OUTCOMES = 100
 @dataclass
 class _State:
     # By minute, the outcomes and the orphans among them, while their predictions may yet come.
-    pending: dict[int, list[int]] = field(default_factory=dict)
+    pending: dict[int, dict[str, int]] = field(default_factory=dict)
     # The minutes that are past that, gathered until there are enough outcomes to judge.
     outcomes: int = 0
     orphans: int = 0
@@ -53,22 +53,25 @@ class Orphans:
         if state.origin == NO_TIME:
             starts = [*outcomes[:1], *_timed(facts.predictions.now)[:1]]
             state.origin = int(min(starts, default=NO_TIME))
-        self._count(0, outcomes, np.ones_like(outcomes))
-        in_time = (orphans.arrival != NO_TIME) & (orphans.now - self._grace <= orphans.arrival)
-        self._count(1, orphans.arrival[in_time], orphans.sign[in_time])
-        delays = (reports.date - reports.arrival)[reports.arrival != NO_TIME]
-        state.labels += len(delays)
-        state.total_delay += float(delays.sum(dtype=float))
+        if len(outcomes):
+            self._count("outcomes", outcomes, np.ones_like(outcomes))
+        if len(orphans.now):
+            in_time = (orphans.arrival != NO_TIME) & (orphans.now - self._grace <= orphans.arrival)
+            self._count("orphans", orphans.arrival[in_time], orphans.sign[in_time])
+        if len(reports):
+            delays = (reports.date - reports.arrival)[reports.arrival != NO_TIME]
+            state.labels += len(delays)
+            state.total_delay += float(delays.sum(dtype=float))
 
     def advance(self, clock: int) -> None:
         state, settled = self._state, ((clock - self._grace) // MINUTE - 1) * MINUTE
         for minute in sorted(minute for minute in state.pending if minute <= settled):
             self._judge_if_due(minute - MINUTE)
-            outcomes, orphans = state.pending.pop(minute)
+            counts = state.pending.pop(minute)
             state.first = state.first if state.outcomes else minute
             state.last = minute
-            state.outcomes += outcomes
-            state.orphans += orphans
+            state.outcomes += counts["outcomes"]
+            state.orphans += counts["orphans"]
         self._judge_if_due(settled)
 
     def interrupt(self, clock: int) -> None:
@@ -82,10 +85,12 @@ class Orphans:
     def save(self) -> None:
         self._shelf.put("state", vars(self._state))
 
-    def _count(self, column: int, arrivals: Ints, signs: Ints) -> None:
+    def _count(self, what: str, arrivals: Ints, signs: Ints) -> None:
         minutes, which = np.unique(arrivals // MINUTE * MINUTE, return_inverse=True)
         for minute, count in zip(minutes.tolist(), np.bincount(which, signs).tolist(), strict=True):
-            self._state.pending.setdefault(minute, [0, 0])[column] += int(count)
+            self._state.pending.setdefault(minute, {"outcomes": 0, "orphans": 0})[what] += int(
+                count
+            )
 
     def _judge_if_due(self, minute: int) -> None:
         """A batch is judged whole, as it may be sorted by the age of its predictions."""

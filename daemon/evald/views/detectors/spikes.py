@@ -11,7 +11,7 @@ from evald.state.shelf import Shelf
 from evald.times import DAY, MINUTE, NO_TIME
 from evald.views.detectors import catalog
 from evald.views.detectors.cadence import Batches, Bucket
-from evald.views.detectors.counters import EXPOSURE, Counters
+from evald.views.detectors.counters import EXPOSURE, TALLY, TESTED, Counters
 from evald.views.detectors.culprit import Culprit
 from evald.views.detectors.cusum import Cusum
 from evald.views.detectors.delays import DelayExposure
@@ -36,12 +36,11 @@ class Spikes:
         opened, closed = shelf.get("open", {}), shelf.get("closed", {})
         self._origin: int = opened.get("origin", NO_TIME)
         self._bucket = Bucket(**opened.get("bucket", {}))
-        self._tallies: dict[int, Floats] = defaultdict(
-            self._counters.empty, opened.get("tallies", {})
-        )
+        self._tallies = defaultdict[int, Floats](self._counters.empty)
+        self._tallies |= {scope: TALLY.stacked(t) for scope, t in opened.get("tallies", {}).items()}
         self._traffic = Traffic(opened.get("traffic", {}))
         self.exposure: Exposure = (
-            PairExposure(len(monitor.classes), opened.get("exposure", {}))
+            PairExposure(self._counters, opened.get("exposure", {}))
             if monitor.default_label is None
             else DelayExposure(opened.get("exposure", {}))
         )
@@ -51,11 +50,13 @@ class Spikes:
         }
         self._prices = closed.get("prices", self._counters.prices)
         self._incident = Incident(monitor.alerts.spike, self._counters, closed.get("incident", {}))
-        self._cusums = {scope: Cusum(**sums) for scope, sums in closed.get("cusums", {}).items()}
+        self._cusums = {scope: Cusum.restored(s) for scope, s in closed.get("cusums", {}).items()}
         self._cusum(WHOLE)
         self._unsaved = {"closed"}
 
     def apply(self, facts: Facts) -> None:
+        if not len(facts.predictions) and not len(facts.reports):
+            return
         predictions = facts.predictions.where(_counts(facts.predictions))
         reports = facts.reports.where(_counts(facts.reports))
         if self._origin == NO_TIME:
@@ -65,16 +66,20 @@ class Spikes:
             self._origin = min(firsts)
             self._bucket = Bucket(self._origin // MINUTE * MINUTE)
 
-        made = labelled = 0
+        pacing = self._pacing(reports)
+        made = labelled = paced = 0
         while True:
-            end = self._end(reports.now[labelled:])
-            made_by, labelled_by = (int(r.now.searchsorted(end)) for r in (predictions, reports))
+            end = self._end(pacing[paced:])
+            made_by, labelled_by, paced_by = (
+                int(times.searchsorted(end)) for times in (predictions.now, reports.now, pacing)
+            )
             if made_by > made or labelled_by > labelled:
+                self._bucket.add(pacing[paced:paced_by])
                 self._add(predictions[made:made_by], reports[labelled:labelled_by])
             if end > facts.clock:
                 return
             self._close(end)
-            made, labelled = made_by, labelled_by
+            made, labelled, paced = made_by, labelled_by, paced_by
 
     def advance(self, clock: int) -> None:
         while self._origin != NO_TIME and (end := self._end(np.zeros(0, np.int64))) <= clock:
@@ -104,7 +109,7 @@ class Spikes:
             opened = {
                 "origin": self._origin,
                 "bucket": vars(self._bucket),
-                "tallies": self._tallies,
+                "tallies": {scope: TALLY.named(tally) for scope, tally in self._tallies.items()},
                 "traffic": self._traffic.state(),
                 "exposure": self.exposure.state(),
                 "slices": {name: culprit.recent for name, culprit in self._culprits.items()},
@@ -114,11 +119,17 @@ class Spikes:
             closed = {
                 "prices": self._prices,
                 "incident": self._incident.state(),
-                "cusums": {scope: vars(cusum) for scope, cusum in self._cusums.items()},
+                "cusums": {scope: cusum.state() for scope, cusum in self._cusums.items()},
                 "slices": {name: culprit.usual for name, culprit in self._culprits.items()},
             }
             self._shelf.put("closed", closed)
         self._unsaved.clear()
+
+    def _pacing(self, reports: Paired) -> Ints:
+        """The times of the labels that fill a bucket. Only costly ones can be news of a spike."""
+        if self._batches.every:
+            return reports.now  # any label shows that its batch is still coming
+        return reports.now[self._counters.costly(reports)[0]]
 
     def _end(self, labels: Ints) -> int:
         since = self._incident.since if self._incident.is_open else self._origin
@@ -126,7 +137,6 @@ class Spikes:
 
     def _add(self, predictions: Predicted, reports: Paired) -> None:
         self._unsaved.add("open")
-        self._bucket.add(reports.now)
         self._traffic.add(predictions)
         for scope, rows, tested in self.exposure.add(predictions, reports, self._origin):
             tally = self._counters.tally(rows, tested)
@@ -144,8 +154,13 @@ class Spikes:
         versions = exposures.keys() - {WHOLE, PROMPT}
         if len(versions) == 1 and not self._incident.is_open:
             del exposures[versions.pop()]  # a lone version is the whole
+        credit = 1 if self._incident.is_open else self.exposure.credit
         for scope, exposure in exposures.items():
-            self._tallies[scope][EXPOSURE] = exposure
+            tally = self._tallies[scope]
+            tally[EXPOSURE] = exposure
+            if credit < 1:
+                tally[TESTED] *= credit  # as if the missing labels were of right answers
+                tally *= credit  # and the bucket teaches little
         if self._prices != self._counters.prices:
             self._forget_layers()
 

@@ -1,5 +1,6 @@
 """The limits under `alerts:`, as gauges for the rules to read."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from evald.config.labels import label_key
@@ -8,6 +9,7 @@ from evald.config.source import Source
 from evald.snapshot import Sample
 from evald.times import HOUR, MINUTE, SECOND
 from evald.views.detectors import catalog
+from evald.views.detectors.cadence import Batches
 from evald.views.facts import Facts
 
 
@@ -28,12 +30,14 @@ class Thresholds:
 
 
 def _windows(monitor: Monitor) -> Iterator[Sample]:
-    lengths = {window.name: window.length for window in monitor.windows if window.length}
-    longest_first = sorted(lengths, key=lengths.__getitem__, reverse=True)
-    long = monitor.alerts.long_window or next(iter(longest_first), monitor.windows[0].name)
     # A window shorter than the time between two batches of labels is empty for most of the day.
-    every = max((source.every or 0 for source in monitor.outcomes), default=0)
-    shorter = (name for name in longest_first if every <= lengths[name] < lengths.get(long, 0))
+    every = Batches.of(monitor).every if monitor.default_label is None else 0
+    sliding = {w.name: w.length for w in monitor.windows if w.length}
+    longest_first = sorted(sliding, key=sliding.__getitem__, reverse=True)
+    filled = [name for name in longest_first if sliding[name] >= every]
+    others = [w.name for w in monitor.windows if not w.length]
+    long = monitor.alerts.long_window or [*filled, *others, *longest_first][0]
+    shorter = (name for name in filled if sliding[name] < sliding.get(long, math.inf))
     yield catalog.ALERT_WINDOW.sample(1, "long", long)
     yield catalog.ALERT_WINDOW.sample(
         1, "short", monitor.alerts.short_window or next(shorter, long)

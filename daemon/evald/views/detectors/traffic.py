@@ -1,6 +1,6 @@
 """Which versions are being served, and with what share of the predictions."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from evald import limits
@@ -24,15 +24,11 @@ class Traffic:
     def __init__(self, state: dict[str, Any]) -> None:
         self.total: float = state.get("total", 0.0)
         self._open: dict[int, float] = state.get("open", {})
-        self.versions = {code: _Version(*row) for code, row in state.get("versions", {}).items()}
+        self.versions = {code: _Version(**row) for code, row in state.get("versions", {}).items()}
 
     def state(self) -> dict[str, Any]:
-        versions = {code: astuple(version) for code, version in self.versions.items()}
+        versions = {code: vars(version) for code, version in self.versions.items()}
         return {"total": self.total, "open": self._open, "versions": versions}
-
-    @property
-    def in_bucket(self) -> float:
-        return sum(self._open.values())
 
     def add(self, predictions: Predicted) -> None:
         for code, rows in predictions.grouped(predictions.version):
@@ -40,7 +36,7 @@ class Traffic:
 
     def close(self, end: int) -> dict[int, float]:
         """Each served version's share: of this bucket, or since it appeared if that is more."""
-        before, bucket = self.total, self.in_bucket
+        before, bucket = self.total, sum(self._open.values())
         self.total += bucket
         for code, weight in self._open.items():
             version = self.versions.setdefault(code, _Version(0, before, 0, end))

@@ -1,0 +1,69 @@
+"""With a default label, reports are set against what past predictions should bring."""
+
+import numpy as np
+import pytest
+
+from evald.times import DAY
+from tests.alerts.traffic import (
+    LEGIT,
+    MISS,
+    START,
+    Traffic,
+    chargebacks,
+    labelled_at,
+    merged,
+    weekly_versions,
+)
+from tests.alerts.watch import CHARGEBACKS, Watch, spikes_in
+
+TRAFFIC = Traffic(1, {MISS: 0.002})
+A_DAY = 86_400 * 0.002  # reports, once they have had time
+
+
+def delivered(rng, *parts):
+    rows = weekly_versions(merged(*parts))
+    made = rows[rows.decision == LEGIT]
+    return made, chargebacks(rng, made)
+
+
+@pytest.fixture(scope="module")
+def calm():
+    rng = np.random.default_rng(1)
+    return delivered(rng, TRAFFIC.rows(rng, 0, 100 * DAY))
+
+
+def test_a_cold_start_weekly_versions_and_nightly_batches_are_quiet(calm):
+    watch = Watch(**CHARGEBACKS, windows=["7d"])
+    assert not watch.follow(100 * DAY, *calm).any()
+
+    week = ("7d",)
+    reports = calm[1][calm[1].now < START + 100 * DAY]
+    in_window = reports[reports.now >= ((START + 100 * DAY) * 60 // (7 * DAY) - 59) * 7 * DAY // 60]
+    assert watch.series("evald_reports")[week] == len(in_window)
+    assert watch.series("evald_report_cost")[week] == pytest.approx((15 + in_window.amount).sum())
+    assert watch.series("evald_expected_reports")[week] == pytest.approx(7 * A_DAY, 0.07)
+    mean_loss = 15 + np.exp(4 + 1.2**2 / 2)
+    assert watch.series("evald_expected_report_cost")[week] == pytest.approx(
+        7 * A_DAY * mean_loss, 0.1
+    )
+
+
+def test_reports_that_grow_with_the_volume_are_quiet(rng):
+    grown = Traffic(5, TRAFFIC.errors).rows(rng, 40 * DAY, 80 * DAY)
+    stream = delivered(rng, TRAFFIC.rows(rng, 0, 40 * DAY), grown)
+    assert not Watch(**CHARGEBACKS).follow(80 * DAY, *stream).any()
+
+
+def test_a_week_of_batches_that_comes_at_once_is_quiet(calm):
+    made, reports = calm
+    is_held = (reports.now >= START + 80 * DAY) & (reports.now < START + 87 * DAY)
+    late = labelled_at(reports, np.where(is_held, START + 87 * DAY, reports.now))
+    assert not Watch(**CHARGEBACKS).follow(100 * DAY, made, late).any()
+
+
+def test_an_attack_is_found_long_before_its_deadline(rng):
+    attack = TRAFFIC.rows(rng, 70 * DAY, 90 * DAY, {MISS: 5})
+    stream = delivered(rng, TRAFFIC.rows(rng, 0, 70 * DAY), attack)
+    gauge = Watch(**CHARGEBACKS).follow(90 * DAY, *stream)
+    assert spikes_in(gauge) == 1
+    assert 5 < gauge.argmax() / 1440 - 70 < 12  # the first report takes five days
