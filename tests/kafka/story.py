@@ -12,6 +12,7 @@ from tests.kafka.running import fate, total
 HOUR_MS = 3_600_000
 DAY_MS = 24 * HOUR_MS
 WAIT = "3d"
+PARTITIONS = (3, 2)
 
 
 class Story:
@@ -31,22 +32,29 @@ class Story:
         return sum(map(len, self.records.values()))
 
     def produce(self, kafka, padding=0):
-        """Returns the topics of predictions and outcomes. Records are scattered, whatever the id.
+        """Returns the topics of predictions and outcomes."""
+        topics = [kafka.create_topic(count) for count in PARTITIONS]
+        list(self.instalments(kafka, topics, 1, padding))
+        return topics
+
+    def instalments(self, kafka, topics, count, padding=0):
+        """Pauses after each. Records are scattered over the partitions, whatever the id.
 
         librdkafka writes them: it is quick, and shares no code with what reads them.
         """
         options = {"compression.type": "zstd", "max.in.flight": 1, "linger.ms": 50}
         producer = Producer({"bootstrap.servers": kafka.bootstrap} | options)
-        topics = []
-        for records, partitions in zip(self.records.values(), (3, 2), strict=True):
-            topics.append(topic := kafka.create_topic(partitions))
-            for count, (at, message) in enumerate(sorted(records)):
-                where = self._chance.randrange(partitions)
-                producer.produce(topic, message + " " * padding, partition=where, timestamp=at)
-                if count % 20_000 == 0:
+        streams = enumerate(self.records.values())
+        records = sorted((*record, stream) for stream, own in streams for record in own)
+        for number in range(count):
+            part = records[number * len(self) // count : (number + 1) * len(self) // count]
+            for sent, (at, message, stream) in enumerate(part, 1):
+                place = {"partition": self._chance.randrange(PARTITIONS[stream]), "timestamp": at}
+                producer.produce(topics[stream], message + " " * padding, **place)
+                if sent % 20_000 == 0:
                     producer.flush()
-        assert producer.flush(120) == 0
-        return topics
+            assert producer.flush(120) == 0
+            yield
 
     def check(self, scrape):
         cells = scrape.series("evald_confusion", window="all")

@@ -47,6 +47,5 @@ def test_a_topic_that_is_days_ahead_waits_on_the_broker_and_not_in_memory(kafka,
         with Evald(tmp_path / str(ids), settings) as evald:
             story.check(caught_up(evald))
             peaks.append(peak_bytes(reader_of(evald)) + peak_bytes(evald.process))
-            print(len(story), peak_bytes(reader_of(evald)), peak_bytes(evald.process))
     assert len(story) * padding > 900 * MEGABYTE
     assert peaks[1] - peaks[0] < 80 * MEGABYTE

@@ -3,83 +3,74 @@
 import random
 import time
 
-import psutil
 import pytest
+from confluent_kafka import Producer
 
-from evald.service.kafka_feed.lanes import RELEASE_RECORDS
 from tests.kafka.reading import config, monitor
-from tests.kafka.running import (
-    PATIENCE_SECONDS,
-    assert_same_figures,
-    caught_up,
-    has_ended,
-    reader_of,
-    soon,
-    total,
-)
-from tests.kafka.story import WAIT, Story
+from tests.kafka.running import assert_same_figures, caught_up, has_ended, reader_of, soon, total
+from tests.kafka.story import PARTITIONS, WAIT, Story
 from tests.servers.evald import Evald
 
 KILLS = 50
 
 
-class Work:
-    """The CPU time of the process that counts. Unlike the wall's, it ignores the machine's load."""
+class Gate:
+    """An open transaction on every partition. evald can neither read past it nor leave the past."""
 
-    def __init__(self, evald):
-        self._process = psutil.Process(evald.process.pid)
-        self._before = 0
-        self._before = self.seconds
+    def __init__(self, kafka, topics):
+        self._places = [(t, p) for t, n in zip(topics, PARTITIONS, strict=True) for p in range(n)]
+        options = {"bootstrap.servers": kafka.bootstrap, "transaction.timeout.ms": 600_000}
+        self._shut, self._spare = (Producer(options | {"transactional.id": t}) for t in topics)
+        for producer in (self._shut, self._spare):
+            producer.init_transactions()
+        self._close(self._shut)
 
-    @property
-    def seconds(self):
-        return sum(self._process.cpu_times()[:2]) - self._before
+    def move_to_the_end(self):
+        self._close(self._spare)
+        self.remove()
+        self._shut, self._spare = self._spare, self._shut
 
+    def remove(self):
+        self._shut.abort_transaction()
 
-def wait_closely(check):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not check():
-        assert time.monotonic() < deadline
-        time.sleep(0.002)
+    def _close(self, producer):
+        producer.begin_transaction()
+        for topic, partition in self._places:
+            producer.produce(topic, "never counted", partition=partition)
+        assert producer.flush(120) == 0
 
 
 def records_saved(evald):
     return total(evald.scrape(), "evald_read_events_total")
 
 
-@pytest.mark.timeout(1200)
+@pytest.mark.timeout(900)
 def test_fifty_kills_change_no_figure(kafka, tmp_path):
-    story, chance = Story(ids=130_000, seed=1, early_share=0.2), random.Random(2)
+    story, chance = Story(ids=100_000, seed=1, early_share=0.2), random.Random(2)
+    topics = [kafka.create_topic(count) for count in PARTITIONS]
     cost = [{"actual": 1, "predicted": 0, "fixed": 15, "per_amount": 1}]
-    fraud = monitor(*story.produce(kafka), wait=WAIT, windows=["all", "9d"], cost=cost)
+    settings = config(kafka, m=monitor(*topics, wait=WAIT, windows=["all", "9d"], cost=cost))
 
-    with Evald(tmp_path / "calm", config(kafka, m=fraud)) as calm:
-        work = Work(calm)
-        story.check(caught_up(calm))
-        seconds_a_delivery = work.seconds * RELEASE_RECORDS / len(story)
-        calm.stop()
-
-    harassed = Evald(tmp_path / "harassed", calm.config)
+    gate, harassed = Gate(kafka, topics), Evald(tmp_path / "harassed", settings)
     saved, readers = [], []
-    for kill in range(KILLS):
+    for life, _ in enumerate(story.instalments(kafka, topics, KILLS)):
+        gate.move_to_the_end()
         with harassed:
+            started = time.monotonic()
             saved.append(records_saved(harassed))
             readers.append(reader_of(harassed))
-            work = Work(harassed)
-            # Lives are shorter while it is ahead of this pace, so the backlog outlasts them all.
-            is_ahead = saved[-1] > 0.7 * len(story) * kill / KILLS
-            life = chance.uniform(0.3, 1.2 if is_ahead else 3) * seconds_a_delivery
-            wait_closely(lambda: work.seconds >= life)  # noqa: B023
-            print(kill, saved[-1], life, time.time())
+            if life % 10 == 0:  # learns how long it takes from the start to a first checkpoint
+                soon(lambda: records_saved(harassed) > saved[-1])
+                seconds = time.monotonic() - started
+            else:
+                time.sleep(chance.uniform(0.3, 1.1) * seconds)
+    gate.remove()
 
-    with harassed, calm:
-        saved.append(records_saved(harassed))
+    with harassed, Evald(tmp_path / "calm", settings) as calm:
         story.check(caught_up(harassed))
         # A bucket may close between the two scrapes.
         soon(lambda: assert_same_figures(harassed.scrape(), caught_up(calm)) is None)
-
     assert saved == sorted(saved)
-    assert saved[-1] < len(story), "the last kills found no work to interrupt"
-    assert len(set(saved)) >= 8, "the kills came before the work had begun"
+    assert 5 < len(set(saved)) < KILLS, "kills should fall both before and after checkpoints"
     soon(lambda: all(map(has_ended, readers)))
     assert "Traceback" not in harassed.log

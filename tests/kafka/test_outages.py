@@ -5,7 +5,7 @@ import time
 import pytest
 
 from tests.kafka.reading import config, labels, monitor, scores
-from tests.kafka.running import caught_up, clock, fate, readiness, reader_of, soon, total, unready
+from tests.kafka.running import caught_up, clock, fate, reader_of, readiness, soon, total, unready
 from tests.servers.evald import Evald
 from tests.servers.kafka import Broker
 

@@ -39,8 +39,7 @@ def test_sigterm_saves_everything_and_offsets_are_copied_for_dashboards_only(kaf
     with Evald(tmp_path, settings) as evald:
         before, reader = caught_up(evald), reader_of(evald)
         assert total(before, "evald_waiting_events") == 3
-        assert total(before, "evald_rejected_events_total") == 1
-        assert total(before, "evald_skipped_records_total") == 1
+        assert total(before, "evald_rejected_events_total", reason="malformed") == 2
         soon(lambda: committed(kafka, f"{topic}.m", topic, 2) == [4, 1])
         assert evald.stop() == 0
         assert has_ended(reader)
@@ -52,7 +51,7 @@ def test_sigterm_saves_everything_and_offsets_are_copied_for_dashboards_only(kaf
             consumer.commit(timeout_ms=60_000)
         assert committed(kafka, f"{topic}.m", topic, 2) == [0, 1]
         assert clock(evald.start().scrape()) >= clock(before)
-        assert total(caught_up(evald), "evald_read_events_total") == 4
+        assert total(caught_up(evald), "evald_read_events_total") == 5
 
 
 def test_a_reader_that_dies_is_replaced_until_it_keeps_dying(kafka, tmp_path):

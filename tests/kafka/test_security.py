@@ -8,7 +8,7 @@ import trustme
 from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, ResourceType
 
 from tests.kafka.reading import Reading, digests, monitor, scores
-from tests.kafka.running import caught_up, reader_of, soon, total, unready
+from tests.kafka.running import caught_up, reader_of, total, unready
 from tests.kafka.secured import (
     KEY_PASSWORD,
     PASSWORD,

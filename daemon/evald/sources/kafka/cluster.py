@@ -8,11 +8,12 @@ from uuid import UUID
 
 from kafka.errors import KafkaError, KafkaTimeoutError
 from kafka.future import Future
-from kafka.net import KafkaConnectionManager, NetworkSelector
+from kafka.net import NetworkSelector
 from kafka.protocol.metadata import MetadataRequest
 
 from evald.config.kafka import Kafka
 from evald.sources.kafka.connection import client_options
+from evald.sources.kafka.link import Link
 from evald.sources.kafka.problems import UnreadableError, connection_problem
 
 TIMEOUT_SECONDS = 10
@@ -40,7 +41,7 @@ class Cluster:
         self._kafka = kafka
         self._network: Any = None
         self._options: dict[str, Any] = {}
-        self._links: dict[str, Any] = {}  # by server
+        self._links: dict[str, Link] = {}  # by server
         self._informant: str | None = None  # the server that last described the cluster
         self._spares: list[str] = []  # in case the bootstrap servers go
 
@@ -115,7 +116,7 @@ class Cluster:
             self._network = NetworkSelector()
         if server not in self._links:
             options = self._options | {"bootstrap_servers": [server]}
-            self._links[server] = KafkaConnectionManager(self._network, **options)
+            self._links[server] = Link(self._network, **options)
         link = self._links[server]
         [node] = link.cluster.bootstrap_brokers()
         connection = link.get_connection(node.node_id, refresh_metadata_on_err=False)
