@@ -12,13 +12,19 @@ spec:
   groups:
     - name: evald-spike
       rules:
+        # What evald meets while it reads an old backlog is history, and wakes nobody.
+        - record: evald:cost_spike
+          expr: |
+            max by (monitor) (
+              evald_cost_spike
+              unless timestamp(evald_clock_timestamp_seconds) - evald_clock_timestamp_seconds > 6 * 3600
+            )
+
         - alert: EvaldCostSpike
           # The daemon decides where a spike begins and ends. While none answers, its last word stands.
           expr: |
-            (
-              max by (monitor) (max_over_time(evald_cost_spike[10m]))
-              or
-              max by (monitor) (last_over_time(evald_cost_spike[6h]))
+            max by (monitor) (
+              max_over_time(evald:cost_spike[10m]) or last_over_time(evald:cost_spike[6h])
             ) == 1
             unless on (monitor) last_over_time(evald_labels_one_sided[10m]) == 1
           labels:
@@ -60,6 +66,16 @@ spec:
             and on (monitor, window) evald:judged_window
             unless on (monitor, version) evald_version_shadow == 1
 
+        # The effective number of pairs of each true class, in those versions.
+        - record: evald:class_pairs
+          expr: |
+            max by (monitor, version, window, class) (label_replace(
+              sum without (predicted) (evald_confusion and on (monitor, version, window) evald:judged_version)
+              * ignoring (actual) group_left ()
+              (evald_effective_pairs / sum without (actual, predicted) (evald_confusion)),
+              "class", "$1", "actual", "(.*)"
+            ))
+
         - alert: EvaldCostOverBudget
           expr: |
             last_over_time((
@@ -99,20 +115,17 @@ spec:
             runbook: docs/runbook.md#evaldworsethanconstant
 
         - alert: EvaldAucBelowFloor
-          # DeLong's error is itself too uncertain on fewer than 30 pairs of a class.
+          # DeLong's error is itself too uncertain on fewer than 30 pairs of the class, or of the rest.
           expr: |
             last_over_time((
               max by (monitor, version, class) (
                 evald_roc_auc
                 and evald_roc_auc + evald_roc_auc_error_bound + 3 * evald_roc_auc_stderr
                   < ignoring (version, window, class) group_left evald_roc_auc_floor
-                and on (monitor, version, window) evald:judged_version
-                and ignoring (actual) label_replace(
-                  sum without (predicted) (evald_confusion)
-                  * ignoring (actual) group_left ()
-                  (evald_effective_pairs / sum without (actual, predicted) (evald_confusion)),
-                  "class", "$1", "actual", "(.*)"
-                ) >= 30
+                and on (monitor, version, window, class) (
+                  (evald:class_pairs >= 30)
+                  - ignoring (class) group_left sum without (class) (evald:class_pairs) <= -30
+                )
               )
             )[10m:1m])
           for: 15m
@@ -216,12 +229,12 @@ spec:
             runbook: docs/runbook.md#evalddown
 
         - alert: EvaldSourceDown
-          expr: last_over_time((min by (job) (evald_source_up) == 0)[10m:1m])
+          expr: last_over_time((min by (monitor) (evald_source_up) == 0)[10m:1m])
           for: 15m
           labels:
             severity: ticket
           annotations:
-            summary: evald cannot read from Kafka
+            summary: "{{ $labels.monitor }}: evald cannot read from Kafka"
             runbook: docs/runbook.md#evaldsourcedown
 
         - alert: EvaldLagging

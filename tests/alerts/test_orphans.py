@@ -8,7 +8,7 @@ A_MINUTE = 120  # outcomes
 
 
 def run(rig, minutes, orphan_share=0.0, delay=0.25, labelled=True):
-    """For each minute, whether the ratio is over its limit. A negative delay puts outcomes first."""
+    """By minute, whether the ratio is over its limit. A negative delay puts outcomes first."""
     verdicts = []
     for minute in minutes:
         events = []

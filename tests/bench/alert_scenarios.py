@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
 from evald.times import DAY, HOUR
 from tests.alerts.traffic import (
     MISS,
@@ -22,6 +20,9 @@ from tests.alerts.watch import CHARGEBACKS, NIGHTLY, TWELVE_CLASSES
 
 def misses_times(factor):
     return lambda traffic, *period: traffic.rows(*period, {MISS: factor})
+
+
+MISSES_TRIPLE = misses_times(3)
 
 
 def all_errors_triple(traffic, *period):
@@ -72,7 +73,7 @@ class Scenario:
     name: str
     traffic: Traffic
     lasts: int = 2 * HOUR
-    incident: Callable = misses_times(3)
+    incident: Callable = MISSES_TRIPLE
     keys: dict = field(default_factory=dict)
     deliver: Callable = at_once  # gives the predictions and their labels
     history: int = 7 * DAY  # before the first incident

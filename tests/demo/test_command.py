@@ -46,7 +46,7 @@ def test_run_reads_its_topics_and_a_restart_of_it_counts_nothing_twice(kafka, tm
     with Demo(tmp_path / "first", "--kafka", kafka.bootstrap) as first:
         eventually(lambda: "alerts:" in first.log)
         config = YAML(typ="safe").load(first.log[first.log.index("listen:") :])
-    config["monitors"]["shuttle"]["windows"] = ["1h", "24h", "all"]
+    config["monitors"]["shuttle"]["windows"] = ["5m", "1h", "24h", "all"]
 
     with Evald(tmp_path, config) as evald:
         with Demo(tmp_path / "second", "--kafka", kafka.bootstrap) as second:

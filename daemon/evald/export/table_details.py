@@ -66,7 +66,7 @@ def warnings(figures: Figures) -> Iterator[str]:
         yield "only one class is reported. If the rest go unreported, set `default_label`."
     for (decision,), is_unlabelled in figures.under(catalog.DECISION_UNLABELLED).items():
         if is_unlabelled:
-            yield f"the decision {decision} gets no labels. If it hides the truth, set `unobserved`."
+            yield f"deciding {decision} brings no labels. If it hides the truth, set `unobserved`."
     if lacking := figures.get(catalog.PAIRS_WITHOUT_AMOUNT):
         yield f"the cost of {counted(lacking, 'pair')} lacks its amount, and is too low."
 

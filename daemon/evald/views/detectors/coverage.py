@@ -15,7 +15,7 @@ from evald.views.detectors.history import DELAYS, History, band_of
 from evald.views.facts import Floats, Ints
 
 _MEMORY = 2 * DAY
-_FAIR = 2 / 3  # of the usual share. Losing the rest raises no rate by more than half
+_FAIR = 0.85  # of the usual share, which leaves room for chance
 
 
 class Coverage:

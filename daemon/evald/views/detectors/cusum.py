@@ -3,6 +3,9 @@
 A counter's evidence is the number of its events beyond `ratio` times the usual, summed since that
 sum was last 0, as a share of a limit. The buckets since then are its *run*. A run joins the usual
 only once the evidence is back at 0 without having reached 1, so an incident teaches nothing.
+
+A second sum watches for a collapse. It may be the labels that stopped and not the errors, and their
+return must not look like a rise, so a counter that has collapsed teaches little.
 """
 
 from dataclasses import dataclass
@@ -23,6 +26,8 @@ _CEILING = 1.25  # so that a long incident takes no longer to resolve than a sho
 _HYSTERESIS = 0.85
 _SETTLED = 50  # events after which a version's own history counts
 _RECENT = 200  # events that the run of a raised counter remembers
+_COLLAPSE = 4  # the usual rate over this
+_COLLAPSED_WEIGHT = 0.1
 _TINY = 1e-30
 
 
@@ -32,15 +37,17 @@ class Cusum:
     run: Floats  # a tally
     evidence: Floats
     raised_at: Ints  # NEVER unless the evidence has reached 1 in this run
+    shortfall: Floats  # events lacking even from a collapsed rate
 
     @classmethod
     def new(cls, empty: Floats) -> "Cusum":
         size = empty.shape[1]
-        return cls(empty.copy(), empty.copy(), np.zeros(size), np.full(size, NEVER))
+        return cls(empty.copy(), empty.copy(), np.zeros(size), np.full(size, NEVER), np.zeros(size))
 
     @classmethod
     def restored(cls, state: dict[str, Any]) -> "Cusum":
-        return cls(**state | {name: TALLY.stacked(state[name]) for name in ("usual", "run")})
+        tallies: dict[str, Any] = {name: TALLY.stacked(state[name]) for name in ("usual", "run")}
+        return cls(**state | tallies)
 
     def state(self) -> dict[str, Any]:
         return vars(self) | {"usual": TALLY.named(self.usual), "run": TALLY.named(self.run)}
@@ -63,6 +70,8 @@ class Cusum:
         seen = np.maximum(baseline[WEIGHT], 0) / size
         share = bucket[EXPOSURE] / np.maximum(baseline[EXPOSURE], _TINY)
         expected = (seen + np.sqrt(seen) + _UNSEEN) * share
+        lacking = seen * share / _COLLAPSE - bucket[WEIGHT] / size
+        self.shortfall = np.minimum(np.maximum(self.shortfall + lacking, 0), 2 * _LEAST_LIMIT)
         allowed = ratio * expected
         raised = self.raised
         if raised.any():
@@ -81,7 +90,8 @@ class Cusum:
     def learn(self, keep: float) -> None:
         """Adds the runs that came to nothing to the usual, of which a share `keep` stays."""
         calm = (self.evidence == 0) & ~self.raised
-        np.copyto(self.usual, self.usual * keep + self.run, where=calm)
+        weight = np.where(self.shortfall < _LEAST_LIMIT, 1, _COLLAPSED_WEIGHT)
+        np.copyto(self.usual, self.usual * keep + self.run * weight, where=calm)
 
     def accept(self, raised_by: int) -> None:
         """Where a counter has been raised since then, takes its present rate as the usual."""

@@ -169,7 +169,8 @@ class Spikes:
         self._incident.judge(self._cusums, end)
         # A young monitor forgets fast, as its labels have not yet settled into their usual mix.
         memory = min(max(_MEMORY, self._setting.monitor.wait or 0), (end - self._origin) / 2)
-        self._learn(max(math.exp((start - end) / memory), 0.9), was_open, list(exposures))
+        keep = max(math.exp(credit * (start - end) / memory), 0.9) if exposures[WHOLE] else 1
+        self._learn(keep, was_open, list(exposures))
 
         self._bucket = Bucket(end)
         self._tallies.clear()

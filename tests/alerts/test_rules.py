@@ -1,0 +1,162 @@
+"""Each alert of the shipped rules fires alone for its cause, and not for what only resembles it."""
+
+import re
+
+import pytest
+
+from tests.alerts import promtool
+from tests.alerts.timeline import Timeline
+
+CLOCK, LAST_EVENT = "evald_clock_timestamp_seconds", "evald_last_event_timestamp_seconds"
+AMOUNTS = [{"actual": 1, "predicted": 0, "fixed": 1, "per_amount": 1e-6}]
+
+
+def always_wrong(chance):
+    return [{"score": chance, "predicted": int(chance < 0.5)}]
+
+
+def overconfident(chance):
+    return [{"score": 0.99 if chance >= 0.5 else 0.01}]
+
+
+def with_a_bad_shadow(chance):
+    return [{"score": chance}, {"score": 1 - chance, "version": "next", "shadow": True}]
+
+
+def with_amounts(chance):
+    return [{"score": chance, "amount": 1}]
+
+
+def limits(**alerts):
+    return Timeline(alerts=alerts)
+
+
+def rejecting(a_minute):
+    timeline = Timeline().set("evald_read_events_total", lambda m: 1000 * m, stream="outcomes")
+    labels = {"stream": "outcomes", "reason": "malformed"}
+    return timeline.set("evald_rejected_events_total", lambda m: a_minute * m, **labels)
+
+
+def behind(minutes):
+    return Timeline().set(CLOCK, lambda m: 60 * (m - minutes))
+
+
+# For each alert: a timeline in which it fires at minute 40, and a like one in which nothing does.
+CASES = {
+    "EvaldCostSpike": (
+        lambda: Timeline().set("evald_cost_spike", 1, 39),
+        lambda: Timeline().set("evald_cost_spike_evidence", 0.9),
+    ),
+    "EvaldCostOverBudget": (lambda: limits(budget=0.15), lambda: limits(budget=0.24)),
+    "EvaldWorseThanConstant": (lambda: Timeline(always_wrong), lambda: Timeline(with_a_bad_shadow)),
+    "EvaldAucBelowFloor": (lambda: limits(min_auc=0.9), lambda: limits(min_auc=0.845)),
+    "EvaldPrecisionBelowFloor": (
+        lambda: limits(min_precision={1: 0.85}),
+        lambda: limits(min_precision={1: 0.75}),
+    ),
+    "EvaldRecallBelowFloor": (
+        lambda: limits(min_recall={1: 0.85}),
+        lambda: limits(min_recall={1: 0.77}),
+    ),
+    "EvaldPredictedCostGap": (
+        lambda: Timeline(overconfident),
+        lambda: Timeline(overconfident, alerts={"max_cost_gap": 1}),
+    ),
+    "EvaldDrift": (
+        lambda: Timeline().set("evald_drift", 1, 30, signal="error_rate"),
+        lambda: Timeline().set("evald_drift", -1, 30, signal="error_rate"),
+    ),
+    "EvaldDown": (lambda: Timeline().stop(30), lambda: Timeline().stop(37)),
+    "EvaldSourceDown": (
+        lambda: Timeline().set("evald_source_up", 0, 20),
+        lambda: Timeline().set("evald_source_up", 0, 25, 28),
+    ),
+    "EvaldLagging": (lambda: behind(12), lambda: behind(8)),
+    "EvaldNoPredictions": (
+        lambda: Timeline().hold(LAST_EVENT, 20, stream="predictions"),
+        lambda: Timeline().hold(LAST_EVENT, 30, stream="predictions"),
+    ),
+    "EvaldNoOutcomes": (
+        lambda: Timeline().set(LAST_EVENT, -6 * 3600, stream="outcomes"),
+        lambda: Timeline().hold(LAST_EVENT, 0, stream="outcomes"),
+    ),
+    "EvaldRejections": (lambda: rejecting(20), lambda: rejecting(5)),
+    "EvaldDataGap": (
+        lambda: Timeline().set("evald_data_gaps_total", 1, 30),
+        lambda: Timeline().set("evald_data_gaps_total", 1),
+    ),
+    "EvaldOrphanOutcomes": (
+        lambda: Timeline().set("evald_orphan_ratio", 0.9, 35),
+        lambda: Timeline().set("evald_orphan_ratio", 0.9).set("evald_orphan_ratio_limit", 0.95),
+    ),
+    "EvaldLabelsOneSided": (lambda: Timeline().set("evald_labels_one_sided", 1), Timeline),
+    "EvaldDecisionUnlabelled": (
+        lambda: Timeline().set("evald_decision_unlabelled", 1, predicted="1"),
+        lambda: Timeline().set("evald_label_coverage", 0.01, predicted="1"),
+    ),
+    "EvaldPairsWithoutAmount": (
+        lambda: Timeline(with_amounts, cost=AMOUNTS).set("evald_pairs_without_amount_total", 1, 30),
+        lambda: Timeline(with_amounts, cost=AMOUNTS),
+    ),
+}
+RULES = [r for g in promtool.read(promtool.RULES)["groups"] for r in g["rules"] if "alert" in r]
+STRICT = {"budget": 0.15, "min_auc": 0.9, "min_precision": {1: 0.85}, "min_recall": {1: 0.85}}
+
+
+@pytest.mark.parametrize("alert", CASES)
+def test_it_fires_once_though_two_replicas_see_its_cause(tmp_path, alert):
+    CASES[alert][0]().replicate().check(tmp_path, {40: [alert]})
+
+
+@pytest.mark.parametrize("alert", CASES)
+def test_it_stays_quiet(tmp_path, alert):
+    CASES[alert][1]().check(tmp_path, {40: []})
+
+
+def test_every_alert_has_those_tests_and_an_entry_in_the_runbook():
+    names = [rule["alert"] for rule in RULES]
+    runbook = (promtool.DEPLOY.parents[1] / "docs" / "runbook.md").read_text()
+    assert names == list(CASES) == re.findall(r"^### (\w+)$", runbook, re.M)
+    assert all(r["annotations"]["runbook"].endswith(f"#{r['alert'].lower()}") for r in RULES)
+
+
+def test_a_spike_outlasts_a_restart_and_resolves_after_its_end(tmp_path):
+    timeline = Timeline().set("evald_cost_spike", 1, 10, 60).stop(20, 45)
+    paging = ["EvaldCostSpike"]
+    timeline.check(tmp_path, {9: [], 10: paging, 40: [*paging, "EvaldDown"], 65: paging, 71: []})
+
+
+def test_a_spike_in_an_old_backlog_wakes_nobody(tmp_path):
+    behind(7 * 60).set("evald_cost_spike", 1).check(tmp_path, {40: ["EvaldLagging"]})
+
+
+def test_a_budget_needs_the_short_window_to_agree(tmp_path):
+    limits(budget=0.15).set("evald_paid_expected_cost", 0.1, window="1h").check(tmp_path, {40: []})
+
+
+def test_one_missing_scrape_resolves_nothing(tmp_path):
+    limits(budget=0.15).stop(39, 41).check(tmp_path, {40: ["EvaldCostOverBudget"]})
+
+
+def test_a_shadow_breaks_no_budget_or_floor(tmp_path):
+    Timeline(with_a_bad_shadow, alerts={"budget": 0.3, "min_auc": 0.7}).check(tmp_path, {40: []})
+
+
+@pytest.mark.parametrize(
+    ("metric", "labels", "alert"),
+    [
+        ("evald_labels_one_sided", {}, "EvaldLabelsOneSided"),
+        ("evald_decision_unlabelled", {"predicted": "1"}, "EvaldDecisionUnlabelled"),
+        ("evald_orphan_ratio", {}, "EvaldOrphanOutcomes"),
+    ],
+)
+def test_a_broken_feed_holds_back_the_quality_alerts(tmp_path, metric, labels, alert):
+    limits(**STRICT).set(metric, 1, **labels).check(tmp_path, {40: [alert]})
+
+
+def test_a_window_that_is_mostly_unseen_is_not_judged(tmp_path):
+    limits(**STRICT).set("evald_window_observed_ratio", 0.3).check(tmp_path, {40: []})
+
+
+def test_a_clock_that_stands_still_is_lag_and_not_silence(tmp_path):
+    Timeline().hold(CLOCK, 10).hold(LAST_EVENT, 10).check(tmp_path, {60: ["EvaldLagging"]})

@@ -1,0 +1,101 @@
+"""Timelines for promtool. Each starts from a real scrape, so the rules meet evald's own labels."""
+
+import json
+from functools import cache
+
+import numpy as np
+
+from evald.service.daemon import STATE_BYTES
+from evald.service.kafka_feed.health import health
+from tests.alerts import promtool
+from tests.simulation.rig import START, Rig, outcome, prediction
+
+MINUTES = 90
+_PAIRS, _SPAN = 3000, 15 * 3600
+_MOVING = ("evald_clock_timestamp_seconds", "evald_last_event_timestamp_seconds")
+
+
+@cache
+def _samples(keys, model):
+    """Fifteen hours of a calibrated model, with an AUC of 0.83 and an error rate of 0.25."""
+    rng = np.random.default_rng(0)
+    chances = rng.random(_PAIRS)
+    labels = rng.random(_PAIRS) < chances
+    events = []
+    for n, (chance, label) in enumerate(zip(chances.tolist(), labels.tolist(), strict=True)):
+        events += [prediction(n * _SPAN / _PAIRS, n, **fields) for fields in model(chance)]
+        events.append(outcome(n * _SPAN / _PAIRS, n, label))
+    events.sort(key=lambda event: event.source)
+    rig = Rig(windows=["1h", "24h"], **json.loads(keys)).send(*events, until=_SPAN)
+    return rig.pipeline.snapshot().samples + health(None, {})
+
+
+def calibrated(chance):
+    return [{"score": chance}]
+
+
+class Timeline:
+    """Every series keeps its value, and the clock runs, until a method says otherwise."""
+
+    def __init__(self, model=calibrated, **keys):
+        self._series = {(STATE_BYTES.name, ()): np.ones(MINUTES + 1)}
+        for sample in _samples(json.dumps(keys), model):
+            name, values = sample.metric.name, np.full(MINUTES + 1, sample.value)
+            if name.endswith("_timestamp_seconds"):  # promtool's time begins at 0
+                values += (name in _MOVING) * 60 * np.arange(MINUTES + 1) - START - _SPAN
+            self._series[name, (("monitor", "m"), *sample.named_labels.items())] = values
+        self._replicas = ["first"]
+
+    def set(self, name, value, start=0, end=None, **labels):
+        """From minute `start` to just before `end`. The value may be a function of the minute."""
+        for values in self._matching(name, labels):
+            minutes = np.arange(MINUTES + 1)[start:end]
+            values[minutes] = value(minutes) if callable(value) else value
+        return self
+
+    def hold(self, name, start, **labels):
+        for values in self._matching(name, labels):
+            values[start:] = values[start]
+        return self
+
+    def drop(self, name, start=0, end=None):
+        return self.set(name, np.nan, start, end)
+
+    def stop(self, start, end=None):
+        return self.drop("", start, end)
+
+    def replicate(self):
+        self._replicas.append("second")
+        return self
+
+    def check(self, folder, expected):
+        """`expected` gives, for some minutes, the names of all the alerts that then fire."""
+        firing = 'count by (alertname) (ALERTS{alertstate="firing"})'
+        cases = [
+            {
+                "expr": firing,
+                "eval_time": f"{minute}m",
+                "exp_samples": [{"labels": f'{{alertname="{n}"}}', "value": 1} for n in names],
+            }
+            for minute, names in expected.items()
+        ]
+        test = {"interval": "1m", "input_series": [*self._inputs()], "promql_expr_test": cases}
+        suite = {"rule_files": [str(promtool.RULES)], "evaluation_interval": "1m", "tests": [test]}
+        result = promtool.run_tests(promtool.write(folder / "test.yml", suite))
+        assert result.returncode == 0, result.stdout + result.stderr
+
+    def _matching(self, name, labels):
+        found = [
+            values
+            for (own, own_labels), values in self._series.items()
+            if name in (own, "") and labels.items() <= dict(own_labels).items()
+        ]
+        assert found, f"evald exports no {name} with {labels}"
+        return found
+
+    def _inputs(self):
+        for replica in self._replicas:
+            for (name, labels), values in self._series.items():
+                listed = ",".join(f'{k}="{v}"' for k, v in [*labels, ("instance", replica)])
+                texts = ("stale" if np.isnan(value) else repr(value) for value in values.tolist())
+                yield {"series": f"{name}{{{listed}}}", "values": " ".join(texts)}
