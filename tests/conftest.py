@@ -16,5 +16,10 @@ def kafka(tmp_path_factory):
 def shared_data():
     folder = Path(__file__).resolve().parents[2] / "shared" / "data"
     if not folder.is_dir():
-        pytest.skip("the published predictions are not in ../shared/data")
+        pytest.skip(f"the published predictions are not in {folder}")
     return folder
+
+
+@pytest.fixture
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

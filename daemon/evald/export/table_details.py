@@ -56,7 +56,7 @@ def feed(figures: Figures) -> Iterator[str]:
         yield from paragraph(line, "  ")
     if any((delays := figures.under(catalog.LABEL_DELAY, ALL)).values()):
         within = (f"{p}% within {format_duration(round(s * SECOND))}" for (p,), s in delays.items())
-        yield from paragraph(f"Label delay: {', '.join(within)}", "  ")
+        yield from paragraph(f"Label delay, roughly: {', '.join(within)}", "  ")
     for warning in warnings(figures):
         yield from paragraph(f"Warning: {warning}", "  ")
 

@@ -95,8 +95,8 @@ def _why_none(figures: Figures, stream: str) -> str:
 
 
 def _why_unsettled(figures: Figures, events: Events, wait: int) -> str:
-    if not figures.get(catalog.WAITING, "predictions"):
-        return "every prediction is censored: its decision is `unobserved`, and none is a `holdout`"
+    if figures.total(catalog.CENSORED):
+        return "all that has settled is censored: it was `unobserved`, and none is a `holdout`"
     rule = f"with `default_label`, a prediction is judged after `wait` ({format_duration(wait)})"
     if events.predictions["arrival"].max() == NO_TIME:
         return f"{rule}, but these have no `time`, so they wait for ever"

@@ -1,0 +1,48 @@
+"""What `evald check` tells of a sample."""
+
+import pytest
+
+from evald.onboarding.findings import STATE_BYTES_PER_ID
+from tests.replay.command import configure, evald, words
+
+pytestmark = pytest.mark.usefixtures("in_scratch_folder")
+
+START = 1_700_006_400
+PREDICTIONS = [{"id": f"t{n}", "time": START + n, "score": 0.9} for n in range(100)]
+OUTCOMES = [{"id": f"t{n}", "time": START + n + 60 * n, "label": 1} for n in range(1, 51)]
+
+
+def checked(outcomes=OUTCOMES, exits=0, **monitor):
+    return words(evald("check", configure(PREDICTIONS, outcomes, **monitor), exits=exits).output)
+
+
+def test_it_shows_events_as_they_were_understood():
+    assert "id t0 t1 t2 time 2023-11-15T00:00:00Z" in checked()
+    assert "score of 1 0.9 0.9 0.9 predicted 1 1 1" in checked()
+
+
+def test_it_counts_matches_and_the_labels_that_miss_the_wait():
+    report = checked(wait="40m")
+    assert "50 of 100 (50.0%) predicted ids have a label. 50 of 50 labelled ids" in report
+    assert "50% within 25m, 90% within 45m" in report
+    assert "10 of 50 (20.0%) miss `wait` (40m)" in report
+
+
+def test_it_sizes_the_state_from_the_rate_and_the_wait():
+    assert f"make 86,400 ids, of {STATE_BYTES_PER_ID} bytes each" in checked(wait="1d")
+
+
+def test_it_names_the_cost_cells_that_took_the_default():
+    report = checked(cost=[{"actual": 1, "predicted": 0, "fixed": 15}])
+    assert "1 error cell took the default. Actual \\ predicted 0 1 0 0 1 (default) 1 15 0" in report
+
+
+def test_it_groups_rejections_by_cause():
+    report = checked([*OUTCOMES, {"id": "t70", "label": "maybe"}, {"label": 1}])
+    assert "50 understood, 2 rejected" in report
+    assert "(unknown_label) line 51" in report
+    assert "(missing_field) line 52" in report
+
+
+def test_no_pairs_is_a_failure_with_its_reason():
+    assert "no id of the 1 outcome matches" in checked([{"id": "T1", "label": 1}], exits=1)

@@ -1,0 +1,114 @@
+"""From a sample to right figures, editing only what `evald init` marked."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.replay.command import evald, replayed, words, write
+
+pytestmark = pytest.mark.usefixtures("in_scratch_folder")
+
+CONFIG = Path("evald.yaml")
+# The files, the marked keys that need an edit, and each figure with its tolerance.
+PUBLISHED = {
+    "california/california_housing_analysis*.csv": ({}, {"roc_auc": (0.8402458783370228, 1e-12)}),
+    "california/*reference.csv": ({}, {"roc_auc": (0.9079415179034716, 1e-12)}),
+    "yardstick/two_class_example.csv": (
+        {"positive": "Class1"},
+        {
+            "accuracy": (0.838, 5e-4),
+            "kappa": (0.675, 5e-4),
+            "roc_auc": (0.939313857389967, 1e-12),
+            "brier_score": (0.10561859, 5e-9),
+        },
+    ),
+    "yardstick/hpc_cv.csv": (
+        {},
+        {
+            "macro_precision": (0.631, 5e-4),
+            "macro_average_precision": (0.623566079, 1e-3),
+            "brier_score": (0.42167893, 5e-9),
+        },
+    ),
+    "nfl/nfl_games.csv": ({}, {"roc_auc": (0.7092858041301975, 1e-4), "pairs": (16_810 - 316, 0)}),
+}
+
+
+def settle(**values):
+    text = CONFIG.read_text()
+    for key, value in values.items():
+        marked = rf"(# CHECK.*\n(?: *# .*\n)* *{key}: ).*"
+        text, count = re.subn(marked, rf"\g<1>{value}", text)
+        assert count == 1, f"{key} is not marked in\n{text}"
+    CONFIG.write_text(text)
+
+
+def scored(count=100):
+    return [{"txn_id": f"t{n}", "result": {"p": (n % 10 + 0.5) / 10}} for n in range(count)]
+
+
+def judged(count=100):
+    return [{"payment": f"t{n}", "verdict": "bad" if n % 10 > 6 else "ok"} for n in range(count)]
+
+
+@pytest.mark.parametrize("files", PUBLISHED)
+def test_published_figures(shared_data, files):
+    edits, figures = PUBLISHED[files]
+    evald("init", *sorted(shared_data.glob(files)))
+    settle(**edits)
+    evald("check", CONFIG)
+    scrape = replayed(CONFIG)
+    for name, (value, tolerance) in figures.items():
+        assert scrape.value(f"evald_{name}", window="all") == pytest.approx(value, abs=tolerance)
+
+
+def test_it_finds_nested_scores_the_shared_id_and_the_positive_class():
+    said = evald("init", write("labels.csv", judged()), write("scores.jsonl", scored())).stdout
+    assert "positive: a guess: this class has the higher scores" in words(said)
+    assert replayed(CONFIG).value("evald_precision", class_="bad") == 0.6
+
+
+def test_it_splits_one_file_that_holds_both_streams():
+    rows = [{"kind": "scored", "id": n, "score": n / 100} for n in range(100)]
+    rows += [{"kind": "judged", "id": n, "label": int(n >= 60)} for n in range(100)]
+    evald("init", write("events.jsonl", rows))
+    assert replayed(CONFIG).value("evald_accuracy") == 0.9
+
+
+def test_an_ambiguous_date_must_be_settled_before_anything_runs():
+    rows = [{"date": f"0{n}-04-2024", "score": n / 10, "label": n % 2} for n in range(1, 9)]
+    evald("init", write("days.csv", rows))
+    assert "time_format" in evald("replay", CONFIG, exits=1).stderr
+    settle(time_format='"%d-%m-%Y"')
+    assert "8 pairs up to 2024-04-08" in evald("replay", CONFIG).stdout
+
+
+def test_names_in_the_data_stay_text_in_the_config():
+    names = ["yes: ${HOME}", "no #\n- x"]
+    rows = [{"score": (n + 0.5) / 40, "the.label": names[n >= 20]} for n in range(40)]
+    evald("init", write("odd.csv", rows))
+    assert replayed(CONFIG).value("evald_confusion", actual=names[0], predicted=names[0]) == 20
+
+
+def test_it_replaces_no_file_unasked():
+    CONFIG.write_text("mine")
+    assert "exists" in evald("init", write("scores.jsonl", scored()), exits=1).stderr
+    assert CONFIG.read_text() == "mine"
+
+
+def test_topics_give_a_config_that_checks_and_leaves_no_trace(kafka):
+    topics = [kafka.create_topic(2), kafka.create_topic()]
+    kafka.produce(topics[0], scored())
+    kafka.produce(topics[1], judged(80))
+    evald("init", "--kafka", kafka.bootstrap, *topics)
+    report = words(evald("check", CONFIG).stdout)
+    assert "80 of 100 (80.0%) predicted ids have a label" in report
+    assert not Path("evald-state").exists()
+    with kafka.admin() as admin:
+        assert topics[0].replace("-", "_") not in str(admin.list_groups())
+
+
+def test_a_topic_with_no_data_comes_with_the_reason(kafka):
+    result = evald("init", "--kafka", kafka.bootstrap, "misspelt", exits=1)
+    assert "the topic misspelt does not exist" in result.stderr
