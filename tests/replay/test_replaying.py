@@ -28,7 +28,7 @@ def test_the_table_gives_the_figures_and_accounts_for_every_event():
     assert "Cost per event 0.2 ± 0.04 " in text
     assert "Precision 0.6000 Recall 1.0000" in text
     assert "Actual \\ predicted 0 1 0 50 20 1 0 30" in text
-    assert "Predictions: 200 read = 100 paired + 100 waiting" in text
+    assert "Predictions: 200 read = 100 paired, 100 waiting" in text
     assert not Path("evald-state").exists()
 
 
@@ -96,6 +96,11 @@ def test_with_nothing_to_evaluate_it_says_why_and_fails(predictions, outcomes, m
     assert why in words(
         evald("replay", configure(predictions, outcomes, **monitor), exits=1).stderr
     )
+
+
+def test_a_spreadsheets_day_numbers_are_not_taken_for_seconds():
+    rows = [{"time": 45361.6 + day, "score": 0.9, "label": 1} for day in range(3)]
+    assert "such as 45361.6" in evald("replay", configure(rows, suffix="csv"), exits=1).stderr
 
 
 def test_a_missing_file_is_named():

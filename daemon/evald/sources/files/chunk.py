@@ -22,6 +22,7 @@ class TableHints:
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
     skip_rows: int | None = None
+    time_columns: frozenset[str] = frozenset()
 
 
 class BrokenRow(NamedTuple):

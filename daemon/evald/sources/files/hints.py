@@ -16,9 +16,9 @@ def table_hints(source: Source, stream: str, slices: Sequence[str]) -> TableHint
     read = [*_paths(source, fields), *map(parse_path, source.where)]
     # A cell that a path goes on to open, as with `.csv()`, is not one number.
     numbers = [path for path in _paths(source, _NUMBERS) if len(path.steps) == 1]
-    return TableHints(
-        _columns(read), _columns(numbers), source.delimiter, source.decimal, source.skip_rows
-    )
+    layout = (source.delimiter, source.decimal, source.skip_rows)
+    times = _paths(source, ["time", "trained_until"])
+    return TableHints(_columns(read), _columns(numbers), *layout, _columns(times))
 
 
 def _paths(source: Source, fields: Iterable[str]) -> Iterator[Path]:
