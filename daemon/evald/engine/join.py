@@ -4,6 +4,7 @@ Any split of the same events into batches gives the same changes in the same ord
 """
 
 from collections.abc import Iterator
+from itertools import filterfalse
 
 import numpy as np
 
@@ -115,11 +116,10 @@ class Join:
     def _fetch(self, keys: list[bytes]) -> dict[bytes, bytes | None]:
         """The staged writes are the join's cache: an id is written once for each checkpoint."""
         staged = self._entries.staged
-        unstaged = [key for key in keys if key not in staged]
-        upgrade = self._layout.upgrade if self._layout.has_changed else None
-        for key, stored in zip(unstaged, self._entries.store.get_many(unstaged), strict=True):
-            if stored is not None:
-                staged[key] = upgrade(stored) if upgrade else stored
+        found = self._entries.store.find(filterfalse(staged.__contains__, keys))
+        if self._layout.has_changed:
+            found = {key: self._layout.upgrade(stored) for key, stored in found.items()}
+        staged.update(found)
         return staged
 
     def _load(self, name: str, dtype: np.dtype[np.void]) -> Arrivals:

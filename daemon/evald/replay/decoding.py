@@ -1,5 +1,6 @@
 """Files become events. Big ones are decoded by worker processes while this one reads."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -88,6 +89,7 @@ def _in_workers(plan: Plan, chunks: Iterator[tuple[int, Chunk]], workers: int) -
 def _start_worker() -> None:
     """Ctrl-C is the parent's to handle, and a worker does not outlive it."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    gc.set_threshold(100_000)  # records come by the ten thousand, and form no cycles
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
 

@@ -64,7 +64,8 @@ class Evaluation:
         self, steps: Iterable[int], monitor: Monitor
     ) -> Iterator[tuple[MonitorSnapshot, Pipeline]]:
         with ExitStack() as stack:
-            shelf = Shelf(_store(len(self.events), stack))
+            on_disk = len(self.events) > EVENTS_IN_MEMORY
+            shelf = Shelf(_temporary_store(stack) if on_disk else MemoryStore())
             pipeline = Pipeline(self.name, monitor, shelf)
             uncommitted = 0
             for step in [*steps, self.timeline.last]:
@@ -72,7 +73,7 @@ class Evaluation:
                     pipeline.apply(events, clock)
                     self._advance(len(events))
                     uncommitted += len(events)
-                    if uncommitted >= _EVENTS_PER_COMMIT:
+                    if on_disk and uncommitted >= _EVENTS_PER_COMMIT:
                         pipeline.save()
                         shelf.commit()
                         uncommitted = 0
@@ -84,9 +85,7 @@ def _with_window(monitor: Monitor, window: Window) -> Monitor:
     return monitor.model_copy(update={"windows": [*monitor.windows, window]})
 
 
-def _store(events: int, stack: ExitStack) -> Store:
-    if events <= EVENTS_IN_MEMORY:
-        return MemoryStore()
+def _temporary_store(stack: ExitStack) -> Store:
     from evald.state.rocks import RocksStore  # most replays never load RocksDB
 
     folder = stack.enter_context(TemporaryDirectory(prefix="evald-replay-"))

@@ -76,5 +76,11 @@ class Timeline:
 
 
 def _order(rows: Rows) -> NDArray[np.intp]:
-    id_halves = np.ascontiguousarray(rows["id"]).view("<u8")
-    return np.lexsort((id_halves[::2], rows["arrival"]))
+    """Files come nearly in order of time, so only ties pay for a sort by id."""
+    order = np.argsort(rows["arrival"], kind="stable")
+    as_next = np.diff(rows["arrival"][order]) == 0
+    is_tied = (np.append(as_next, False) | np.append(False, as_next))[: len(rows)]
+    tied = order[is_tied]
+    id_halves = rows["id"][tied].view("<u8")[::2]
+    order[is_tied] = tied[np.lexsort((id_halves, rows["arrival"][tied]))]
+    return order

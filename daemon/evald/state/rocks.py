@@ -8,7 +8,7 @@ its stamp has lost something that was acknowledged.
 import fcntl
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
@@ -49,10 +49,11 @@ class RocksStore:
     def __exit__(self, *_: object) -> None:
         self._opened.close()
 
-    def get_many(self, keys: list[bytes]) -> list[bytes | None]:
+    def find(self, keys: Iterable[bytes]) -> dict[bytes, bytes]:
+        keys = sorted(keys)  # here and in `write`, order saves RocksDB a third of its time
         with self._translated("cannot be read"):
             values: Any = self._db.get(keys)  # type: ignore[arg-type]
-        return values  # type: ignore[no-any-return]
+        return {key: value for key, value in zip(keys, values, strict=True) if value is not None}
 
     def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
         with self._translated("cannot be read"):
@@ -65,8 +66,8 @@ class RocksStore:
 
     def write(self, changes: Mapping[bytes, bytes | None]) -> None:
         batch = rocksdict.WriteBatch(raw_mode=True)
-        for key, value in changes.items():
-            if value is None:
+        for key in sorted(changes):
+            if (value := changes[key]) is None:
                 batch.delete(key)
             else:
                 batch.put(key, value)
@@ -156,6 +157,9 @@ def _options(create: bool) -> rocksdict.Options:
     options = rocksdict.Options(raw_mode=True)
     options.create_if_missing(create)
     options.set_block_based_table_factory(table)
+    options.set_memtable_prefix_bloom_ratio(0.03)
+    options.set_memtable_whole_key_filtering(True)
+    options.set_allow_concurrent_memtable_write(False)  # there is one writer
     options.set_compression_type(rocksdict.DBCompressionType.lz4())
     # The default mode drops everything after a damaged record, without an error.
     options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.tolerate_corrupted_tail_records())

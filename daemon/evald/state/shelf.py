@@ -21,7 +21,7 @@ class Shelf:
 
     def get(self, name: str, default: Any = None) -> Any:
         key = self._key(name)
-        packed = self.staged[key] if key in self.staged else self.store.get_many([key])[0]
+        packed = self.staged[key] if key in self.staged else self.store.find([key]).get(key)
         return default if packed is None else codec.unpack(packed)
 
     def committed(self) -> dict[str, Any]:

@@ -1,11 +1,12 @@
 """The store's protocol, and its form in memory."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Protocol
 
 
 class Store(Protocol):
-    def get_many(self, keys: list[bytes]) -> list[bytes | None]: ...
+    def find(self, keys: Iterable[bytes]) -> dict[bytes, bytes]:
+        """Those of the keys that are there, with their values."""
 
     def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
         """Every key with this prefix, and its value, in order of key."""
@@ -21,8 +22,8 @@ class MemoryStore:
     def __init__(self) -> None:
         self._values: dict[bytes, bytes] = {}
 
-    def get_many(self, keys: list[bytes]) -> list[bytes | None]:
-        return list(map(self._values.get, keys))
+    def find(self, keys: Iterable[bytes]) -> dict[bytes, bytes]:
+        return {key: self._values[key] for key in keys if key in self._values}
 
     def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
         return iter(sorted(item for item in self._values.items() if item[0].startswith(prefix)))

@@ -1,0 +1,48 @@
+"""The manual agrees with the product."""
+
+import doctest
+import re
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from evald.config.root import Config
+from evald.service import daemon
+from evald.service.kafka_feed import health
+from evald.snapshot import Metric
+from evald.views import catalog
+from evald.views.detectors import catalog as detectors
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path: path.read_text("utf-8") for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
+
+
+def anchors(text):
+    titles = re.findall(r"^#+ (.*)", text, re.M)
+    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
+
+
+def test_the_manual_names_every_metric_and_no_other():
+    declared = [*catalog.MACRO.values()]
+    declared += [value for m in (catalog, detectors, health, daemon) for value in vars(m).values()]
+    names = {metric.name for metric in declared if isinstance(metric, Metric)}
+    reference = PAGES[ROOT / "docs/metrics.md"] + PAGES[ROOT / "docs/alerts.md"]
+    assert set(re.findall(r"\bevald_\w+", reference)) == names
+    assert set(re.findall(r"\bevald_\w+", "".join(PAGES.values()))) == names
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_links_lead_somewhere_and_whole_configs_load(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", PAGES[page]):
+        target = (page.parent / path).resolve() if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(PAGES[target]), f"{path}#{anchor}"
+    for block in re.findall(r"```yaml\n([^`]*)```", PAGES[page]):
+        if "monitors" in (config := YAML(typ="safe").load(block)):
+            Config.model_validate(config)
+
+
+def test_the_examples_of_the_library_run():
+    failed, tried = doctest.testfile(str(ROOT / "docs/library.md"), module_relative=False)
+    assert (failed, tried > 0) == (0, True)
