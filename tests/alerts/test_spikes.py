@@ -6,7 +6,16 @@ import numpy as np
 import pytest
 
 from evald.times import DAY, HOUR, MINUTE
-from tests.alerts.traffic import FALSE_ALARM, FRAUD, MISS, Traffic, merged, pairs, twelve_classes
+from tests.alerts.traffic import (
+    FALSE_ALARM,
+    FRAUD,
+    MISS,
+    Traffic,
+    in_bursts,
+    merged,
+    pairs,
+    twelve_classes,
+)
 from tests.alerts.watch import TWELVE_CLASSES, Watch, spikes_in
 
 BUSY = Traffic(50)
@@ -137,6 +146,16 @@ def test_an_edited_cost_matrix_prices_the_history_and_starts_no_spike(rng):
 
 def test_heavy_weights_on_a_sample_are_not_taken_for_many_errors(rng):
     assert not Watch().follow(2 * DAY, Traffic(0.5).rows(rng, 0, 2 * DAY, weight=100.0)).any()
+
+
+def test_errors_that_always_come_in_bursts_are_learned_and_a_rise_is_still_found(rng):
+    traffic, end = Traffic(5), 4 * DAY
+    attack = traffic.rows(rng, end, end + 6 * HOUR, {MISS: 4})
+    gauge = Watch().follow(
+        end + 6 * HOUR, *in_bursts(rng, merged(traffic.rows(rng, 0, end), attack))
+    )
+    assert not gauge[: end // MINUTE].any()
+    assert gauge[-1]
 
 
 def sliced(rng, rows):

@@ -86,6 +86,14 @@ def chargebacks(rng, rows):
     return labelled_at(misses, next_night(rng, due))
 
 
+def in_bursts(rng, rows):
+    """Misses come three at a time, at the same mean rate, as when one thief uses three cards."""
+    is_miss = (rows.actual == MISS[0]) & (rows.decision == MISS[1])
+    firsts = rows[is_miss & (rng.random(len(rows)) < 1 / 3)]
+    rows = merged(rows[~is_miss], firsts, firsts, firsts)
+    return rows, rows
+
+
 def weekly_versions(rows):
     return replace(rows, version=1 + (rows.arrival - START) // (7 * DAY))
 

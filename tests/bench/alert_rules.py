@@ -14,11 +14,11 @@ from tests.alerts.traffic import START
 
 def shipped_rule(gauge):
     """The minutes in which promtool has EvaldCostSpike firing, for this evald_cost_spike."""
-    # Stretches of zeros more than an hour from any 1 are cut out: they take promtool minutes.
-    (near,) = (_sliding_sum(np.append(gauge, np.zeros(60)), 121)[60:] > 0).nonzero()
-    firing = np.zeros(len(gauge), bool)
+    # Stretches more than an hour from any change are cut out: they take promtool minutes.
+    steps = np.diff(gauge, prepend=False)
+    (near,) = (_sliding_sum(np.append(steps, np.zeros(60)), 121)[60:] > 0).nonzero()
     if not len(near):
-        return firing
+        return gauge
     values = " ".join(
         f"{value:d}+0x{len(list(run)) - 1}" for value, run in groupby(gauge[near].tolist())
     )
@@ -40,9 +40,8 @@ def shipped_rule(gauge):
         result = promtool.run_tests(promtool.write(Path(name, "test.yml"), suite))
     seconds = re.findall(r'at="([0-9]+)"', result.stdout + result.stderr)
     assert seconds, result
-    flips = np.bincount([int(second) // 60 for second in seconds], minlength=len(near))
-    firing[near] = flips.cumsum() % 2
-    return firing
+    flips = near[[int(second) // 60 for second in seconds]]
+    return np.bincount(flips, minlength=len(gauge)).cumsum() % 2 == 1
 
 
 def plain_rule(reports, costs, minutes):

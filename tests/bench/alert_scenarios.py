@@ -9,6 +9,7 @@ from tests.alerts.traffic import (
     START,
     Traffic,
     chargebacks,
+    in_bursts,
     labelled_at,
     merged,
     next_night,
@@ -59,13 +60,6 @@ def errors_late(rng, rows):
     """Misses are reported up to three days late, and all else at once."""
     delays = rng.integers(0, 3 * DAY, len(rows)) * (rows.actual == MISS[0])
     return rows, labelled_at(rows, rows.now + delays)
-
-
-def in_bursts(rng, rows):
-    """Misses come three at a time, at the same mean rate, as when one thief uses three cards."""
-    is_miss = (rows.actual == MISS[0]) & (rows.decision == MISS[1])
-    firsts = rows[is_miss & (rng.random(len(rows)) < 1 / 3)]
-    return at_once(rng, merged(rows[~is_miss], firsts, firsts, firsts))
 
 
 @dataclass(frozen=True)

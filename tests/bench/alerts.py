@@ -6,6 +6,8 @@ Prints the table in docs/alerts.md. Everything is seeded, and nothing depends on
 """
 
 import zlib
+from functools import partial
+from multiprocessing import Pool
 
 import click
 import numpy as np
@@ -60,6 +62,13 @@ def incidents(scenario, rng, count):
     ]
 
 
+def row(months, count, index):
+    scenario = SCENARIOS[index]
+    calm, troubled = np.random.default_rng(zlib.crc32(scenario.name.encode())).spawn(2)
+    quiet = false_pages(scenario, calm, months) if scenario.has_own_quiet else ["", ""]
+    return [scenario.name, *quiet, *incidents(scenario, troubled, count)]
+
+
 def _duration(time):
     return "never" if time == np.inf else format_duration(int(time)) if time > 0 else "-"
 
@@ -72,11 +81,10 @@ def main(months, count, only):
     heads = ["Traffic", "False pages in 30 days", "Plain rule's", "Median time to page"]
     heads += ["9 in 10 within", "Incidents with 0 / 1 / more pages", "Median time to resolve"]
     print("| " + " | ".join(heads) + " |\n" + "|---" * len(heads) + "|")
-    for scenario in (scenario for scenario in SCENARIOS if only in scenario.name):
-        calm, troubled = np.random.default_rng(zlib.crc32(scenario.name.encode())).spawn(2)
-        quiet = false_pages(scenario, calm, months) if scenario.has_own_quiet else ["", ""]
-        cells = [scenario.name, *quiet, *incidents(scenario, troubled, count)]
-        print("| " + " | ".join(cells) + " |", flush=True)
+    chosen = [index for index, scenario in enumerate(SCENARIOS) if only in scenario.name]
+    with Pool() as pool:
+        for cells in pool.imap(partial(row, months, count), chosen):
+            print("| " + " | ".join(cells) + " |", flush=True)
 
 
 if __name__ == "__main__":

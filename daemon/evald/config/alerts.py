@@ -31,7 +31,7 @@ class Spike(Section):
     cost_rise: float = Field(0.25, gt=0, le=1000)
     """The rise must add this share to the usual cost."""
     accept_after: PositiveDuration = Field(7 * DAY, json_schema_extra={"default": "7d"})
-    """A rise that lasts this long becomes the new normal."""
+    """A rise that lasts this long becomes the new normal. With `default_label`, at least `wait`."""
 
 
 class Alerts(Section):

@@ -81,6 +81,7 @@ def _setup(monitor: Monitor) -> dict[str, Any]:
         "unobserved": [monitor.all_decisions[index] for index in monitor.unobserved_indexes],
         "slices": monitor.slices,
         "raw_scores": monitor.score_type == "raw",
+        "has_gains": any(min(cell.fixed, cell.per_amount) < 0 for cell in monitor.cost),
         "windows": [
             {"name": window.name, "seconds": window.length and window.length / SECOND}
             for window in monitor.windows

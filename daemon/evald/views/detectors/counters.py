@@ -13,9 +13,10 @@ from evald.views.facts import Bools, Floats, Ints, Paired
 from metrics_core import CostMatrix
 
 # The rows of a tally, which has a column for each counter. TESTED is the part of WEIGHT that may
-# count as evidence, and EXPOSURE is what WEIGHT is expected to grow in proportion to.
-WEIGHT, TESTED, SQUARE, AMOUNT, EXPOSURE = range(5)
-TALLY = Rows("weight", "tested", "square", "amount", "exposure")
+# count as evidence, and EXPOSURE is what WEIGHT is expected to grow in proportion to. SPREAD is
+# the variance that WEIGHT shows from bucket to bucket; for independent events it is about SQUARE.
+WEIGHT, TESTED, SQUARE, SPREAD, AMOUNT, EXPOSURE = range(6)
+TALLY = Rows("weight", "tested", "square", "spread", "amount", "exposure")
 
 _EDGES = np.append(0, 2.0 ** np.arange(-10, 41))
 _WIDTHS = np.diff(_EDGES)
@@ -44,7 +45,7 @@ class Counters:
         return np.zeros((EXPOSURE + 1, self.size))
 
     def tally(self, pairs: Paired, tested: Bools) -> Floats:
-        """Leaves the exposure at 0. A take-back lowers the weight, yet adds to its variance."""
+        """Without spread or exposure. A take-back lowers the weight, yet adds to its variance."""
         tally = self.empty()
         cells, weights = self._cell(pairs), pairs.sign * pairs.weight
         columns = {WEIGHT: weights, TESTED: weights * tested, SQUARE: weights**2}

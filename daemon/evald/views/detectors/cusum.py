@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from evald.times import DAY
-from evald.views.detectors.counters import EXPOSURE, SQUARE, TALLY, TESTED, WEIGHT
+from evald.views.detectors.counters import EXPOSURE, SPREAD, SQUARE, TALLY, TESTED, WEIGHT
 from evald.views.facts import Bools, Floats, Ints
 
 NEVER = np.iinfo(np.int64).max
@@ -26,6 +26,8 @@ _CEILING = 1.25  # so that a long incident takes no longer to resolve than a sho
 _HYSTERESIS = 0.85
 _SETTLED = 50  # events after which a version's own history counts
 _RECENT = 200  # events that the run of a raised counter remembers
+_PLAIN_SPREAD = 1.3  # chance explains this much
+_LARGEST_BURST = 20  # events; so one odd bucket cannot dull the test for long
 _COLLAPSE = 4  # the usual rate over this
 _COLLAPSED_WEIGHT = 0.1
 _TINY = 1e-30
@@ -38,11 +40,13 @@ class Cusum:
     evidence: Floats
     raised_at: Ints  # NEVER unless the evidence has reached 1 in this run
     shortfall: Floats  # events lacking even from a collapsed rate
+    surplus: Floats  # of the last bucket, over the usual
 
     @classmethod
     def new(cls, empty: Floats) -> "Cusum":
         size = empty.shape[1]
-        return cls(empty.copy(), empty.copy(), np.zeros(size), np.full(size, NEVER), np.zeros(size))
+        evidence, shortfall, surplus = np.zeros((3, size))
+        return cls(empty.copy(), empty.copy(), evidence, np.full(size, NEVER), shortfall, surplus)
 
     @classmethod
     def restored(cls, state: dict[str, Any]) -> "Cusum":
@@ -67,8 +71,10 @@ class Cusum:
     def test(self, bucket: Floats, baseline: Floats, ratio: float, start: int, end: int) -> None:
         self.run += bucket
         size = np.maximum(_event_size(baseline), _event_size(self.run))
-        seen = np.maximum(baseline[WEIGHT], 0) / size
         share = bucket[EXPOSURE] / np.maximum(baseline[EXPOSURE], _TINY)
+        self._measure_spread(bucket, baseline[WEIGHT] * share, size)
+        size *= _burst(baseline)
+        seen = np.maximum(baseline[WEIGHT], 0) / size
         expected = (seen + np.sqrt(seen) + _UNSEEN) * share
         lacking = seen * share / _COLLAPSE - bucket[WEIGHT] / size
         self.shortfall = np.minimum(np.maximum(self.shortfall + lacking, 0), 2 * _LEAST_LIMIT)
@@ -110,11 +116,24 @@ class Cusum:
         self.usual[:, counters] = 0
         self.restart(counters)
 
+    def _measure_spread(self, bucket: Floats, expected: Floats, size: Floats) -> None:
+        """By successive differences, so that a slow change is not taken for noise."""
+        surplus = np.where(expected > 0, bucket[WEIGHT] - expected, 0)
+        most = _LARGEST_BURST * (bucket[SQUARE] + size**2)
+        self.run[SPREAD] += np.minimum((surplus - self.surplus) ** 2 / 2, most)
+        self.surplus = surplus
+
 
 def _event_size(tally: Floats) -> Floats:
     """Variance over mean. Weights divided by this vary as a count of plain events does."""
     size: Floats = tally[SQUARE] * (tally[WEIGHT] > 0) / np.maximum(tally[WEIGHT], _TINY)
     return np.maximum(size, _TINY)
+
+
+def _burst(tally: Floats) -> Floats:
+    """How many events tend to come together, as when one thief tries three cards."""
+    burst: Floats = np.maximum(tally[SPREAD] / np.maximum(_PLAIN_SPREAD * tally[SQUARE], _TINY), 1)
+    return burst
 
 
 def _events(tally: Floats) -> Floats:

@@ -68,14 +68,16 @@ class DelayExposure:
             yield scope, rows, np.ones(len(rows), bool)
 
     def close(self, traffic: Traffic, start: int, end: int) -> dict[int, float]:
-        serving = [code for code in traffic.close(end) if code in self._histories]
+        traffic.close(end)
         self._open[_PREDICTIONS] = volume = self._histories[WHOLE].volume(start, end)
         self._closed_at = end
         for code in self._histories.keys() - traffic.versions.keys() - {WHOLE}:
             del self._histories[code]
         rates = self._rates[_ERRORS]
-        return {WHOLE: float(volume @ rates), PROMPT: float(volume @ (rates * self._prompt))} | {
-            code: float(self._histories[code].volume(start, end) @ rates) for code in serving
+        # A version is tested after its withdrawal too: most of its reports come only then.
+        return {PROMPT: float(volume @ (rates * self._prompt))} | {
+            scope: float(history.volume(start, end) @ rates)
+            for scope, history in self._histories.items()
         }
 
     def learn(self, keep: float | None) -> None:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evald.config.alerts import Spike
+from evald.config.monitor import Monitor
 from evald.times import NO_TIME
 from evald.views.detectors.counters import Counters
 from evald.views.detectors.cusum import Cusum
@@ -21,8 +21,11 @@ class Rise(NamedTuple):
 
 
 class Incident:
-    def __init__(self, config: Spike, counters: Counters, state: dict[str, Any]) -> None:
-        self._config = config
+    def __init__(self, monitor: Monitor, counters: Counters, state: dict[str, Any]) -> None:
+        self._config = monitor.alerts.spike
+        # Reports of one attack keep coming for a whole `wait`, and are not to page a second time.
+        reporting = (monitor.wait or 0) if monitor.default_label is not None else 0
+        self._accept_after = max(self._config.accept_after, reporting)
         self._counters = counters
         self.since: int = state.get("since", NO_TIME)
         self.evidence: float = state.get("evidence", 0.0)
@@ -37,10 +40,10 @@ class Incident:
         return self.since != NO_TIME
 
     def judge(self, cusums: dict[int, Cusum], now: int) -> None:
-        overdue = self.is_open and now - self.since >= self._config.accept_after
+        overdue = self.is_open and now - self.since >= self._accept_after
         if overdue or not self.is_open:
             for cusum in cusums.values():
-                cusum.accept(now if overdue else now - self._config.accept_after)
+                cusum.accept(now if overdue else now - self._accept_after)
 
         rises = list(self._rises(cusums))
         if self.is_open and not any(map(self._persists, rises)):

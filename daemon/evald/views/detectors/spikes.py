@@ -49,7 +49,7 @@ class Spikes:
             for name in monitor.slices
         }
         self._prices = closed.get("prices", self._counters.prices)
-        self._incident = Incident(monitor.alerts.spike, self._counters, closed.get("incident", {}))
+        self._incident = Incident(monitor, self._counters, closed.get("incident", {}))
         self._cusums = {scope: Cusum.restored(s) for scope, s in closed.get("cusums", {}).items()}
         self._cusum(WHOLE)
         self._unsaved = {"closed"}

@@ -8,10 +8,16 @@ function drawCost(view, points) {
   drawCostSources(view);
 }
 
+// An interval crosses 0 only where the cost matrix has a gain in it.
+function intervalEnd(view, at, sign) {
+  const end = at.expected_cost + sign * margin(at.expected_cost_stderr);
+  return view.setup.has_gains ? end : Math.max(end, 0);
+}
+
 function drawCostFigures(view) {
   const { own, overall, report } = view;
   const { expected_cost: cost, expected_cost_stderr: stderr } = own;
-  const interval = `95% interval ${amount(cost - margin(stderr))} to ${amount(cost + margin(stderr))}`;
+  const interval = `95% interval ${amount(intervalEnd(view, own, -1))} to ${amount(intervalEnd(view, own, 1))}`;
   fill(
     "expected-cost",
     figure("", amount(cost), {
@@ -63,7 +69,7 @@ function predictedDetail({ pairs_predicted_cost: predicted, pairs_realised_cost:
 
 function drawCostChart(view, points) {
   const own = (read) => trend(points, (report) => read(view.ownIn(report)));
-  const edge = (sign) => own((at) => at.expected_cost + sign * margin(at.expected_cost_stderr));
+  const edge = (sign) => own((at) => intervalEnd(view, at, sign));
   const red = colour("red");
   const duringSpike = ({ p1DataIndex }) => (points[p1DataIndex].cost_spike ? red : undefined);
   const lines = [
