@@ -23,6 +23,7 @@ from evald.views.scorecards.view import Scorecards
 from evald.views.slices import Slices
 from evald.views.view import Setting, View
 from evald.views.volumes import Volumes
+from evald.views.windows.grid_view import GridView
 from metrics_core import CostMatrix
 
 
@@ -76,6 +77,12 @@ class Pipeline:
                 pause()
         for view in self._views:
             view.advance(self.clock)
+
+    def look_ahead(self, clock: int) -> None:
+        """The next snapshot is at this clock, so windows can pass over what will have left them."""
+        for view in self._views:
+            if isinstance(view, GridView):
+                view.advance(clock)
 
     def interrupt(self, lost_records: int, clock: int) -> None:
         """Some records were gone before they could be read, all from before this clock."""

@@ -79,8 +79,8 @@ class Events:
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         streams = {stream for part in parts for stream in part.skipped}
         return cls(
-            np.concatenate([part.predictions for part in parts]),
-            np.concatenate([part.outcomes for part in parts]),
+            _joined([part.predictions for part in parts]),
+            _joined([part.outcomes for part in parts]),
             {digest: name for part in parts for digest, name in part.names.items()},
             [rejection for part in parts for rejection in part.rejections],
             {stream: sum(part.skipped.get(stream, 0) for part in parts) for stream in streams},
@@ -88,3 +88,9 @@ class Events:
 
     def __len__(self) -> int:
         return len(self.predictions) + len(self.outcomes)
+
+
+def _joined(parts: list[Rows]) -> Rows:
+    """As plain bytes: NumPy would copy them field by field, several times slower."""
+    dtype = parts[0].dtype
+    return np.concatenate([part.view(f"V{dtype.itemsize}") for part in parts]).view(dtype)

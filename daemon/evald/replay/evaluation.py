@@ -69,6 +69,7 @@ class Evaluation:
             pipeline = Pipeline(self.name, monitor, shelf)
             uncommitted = 0
             for step in [*steps, self.timeline.last]:
+                pipeline.look_ahead(step)
                 for events, clock in self.timeline.until(step):
                     pipeline.apply(events, clock)
                     self._advance(len(events))

@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from itertools import compress, islice
 
 from evald.errors import EvaldError
 from evald.sources.files.chunk import CHUNK_ROWS, Chunk
@@ -26,10 +26,11 @@ def read_lines(origin: str, blocks: Iterator[str]) -> Iterator[Chunk]:
     start = 1
     for block in blocks:
         lines = original_bytes(block).split(b"\n")
-        numbers = [number for number, line in enumerate(lines, start) if line.strip()]
-        filled = lines if len(numbers) == len(lines) else [lines[n - start] for n in numbers]
+        numbers: Sequence[int] = range(start, start + len(lines))
         start += len(lines)
-        yield Chunk(Records(origin, numbers, filled))
+        if not all(filled := list(map(bytes.strip, lines))):
+            numbers, lines = list(compress(numbers, filled)), list(compress(lines, filled))
+        yield Chunk(Records(origin, numbers, lines))
 
 
 def read_document(origin: str, text: str) -> Iterator[Chunk]:

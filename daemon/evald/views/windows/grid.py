@@ -28,7 +28,7 @@ class Grid(Generic[S]):
         self._versions = setting.versions
         self._empty = empty
         self._shelf = shelf
-        self._clock: int | None = None
+        self._clock = NO_TIME
         self._folded: list[Window[S]] = []
         self._rows = {version: self._open(version) for version in shelf.get("versions", [])}
         # A window that is dropped and later put back must not return with a hole in it.
@@ -47,7 +47,8 @@ class Grid(Generic[S]):
                 window.apply(part.where(part.date >= self._starts[shape]))
 
     def advance(self, clock: int) -> None:
-        self._clock = clock
+        """It never goes back, so it may be sent ahead of the rows."""
+        self._clock = clock = max(self._clock, clock)
         for row in self._rows.values():
             for window in row.values():
                 window.advance(clock)
@@ -84,6 +85,5 @@ class Grid(Generic[S]):
                 row[shape] = Latest(window.pairs, self._empty, shelf)
             else:
                 row[shape] = Growing(self._empty, shelf)
-            if self._clock is not None:
-                row[shape].advance(self._clock)
+            row[shape].advance(self._clock)
         return row
