@@ -9,18 +9,22 @@ from tests.bench.measure import EVALD, RIVER_LOOP, RUNS, Timing, Topics, drain, 
 from tests.servers.kafka import Broker
 
 EVENTS = 2_000_000
+BEFORE_ANY_EXPIRES = 280_000  # they span less than five minutes
 
 
 def backlog(folder):
     with Broker(folder / "kafka") as broker:
         topics = Topics(broker).fill(EVENTS)
-        place = ["kafka", broker.bootstrap, *topics.names.values(), str(EVENTS)]
+        few = Topics(broker).fill(BEFORE_ANY_EXPIRES)
         runs = [
-            (drain(topics.evald(folder / str(run)), EVENTS)[0], timed(*RIVER_LOOP, "count", *place))
+            (
+                drain(topics.evald(folder / str(run)), EVENTS)[0],
+                _river_loop("count", topics, EVENTS),
+                _time_loop_at_its_best(few),
+            )
             for run in range(RUNS)
         ]
-        by_time = timed(*RIVER_LOOP, "time", *place)  # once, as it takes minutes
-    ours, by_count = map(Timing.median, zip(*runs, strict=True))
+    ours, by_count, by_time = map(Timing.median, zip(*runs, strict=True))
     yield f"evald: {ours}, {EVENTS / ours.wall:,.0f} events a second"
     yield _against("count-window loop", by_count, ours)
     yield _against("time-window loop", by_time, ours)
@@ -44,6 +48,18 @@ def replay(folder):
     found = [re.search(rf'evald_{n}\{{.*"all".* (\S+)', ours.output)[1] for n in ("pairs", "cost")]
     yield f"evald: {ours}"
     yield _against("count-window loop", by_count, ours._replace(output=" ".join(found)))
+
+
+def _river_loop(kind, topics, events):
+    place = [topics.broker.bootstrap, *topics.names.values(), str(events)]
+    return timed(*RIVER_LOOP, kind, "kafka", *place)
+
+
+def _time_loop_at_its_best(topics):
+    """Scaled up from its first minutes. Later, TimeRolling copies its window at every event."""
+    start, whole = (_river_loop("time", topics, events) for events in (0, BEFORE_ANY_EXPIRES))
+    scale = EVENTS / BEFORE_ANY_EXPIRES
+    return Timing((whole.wall - start.wall) * scale, (whole.cpu - start.cpu) * scale)
 
 
 def _against(name, theirs, ours):

@@ -39,6 +39,7 @@ def scrapes(folder):
                     if seen > len(delays):
                         break
                 delays.append(time.perf_counter() - sent)
+        topics.producer.flush()
     p50, p99 = np.percentile(latencies, [50, 99]) * 1000
     yield f"{rate:,} events a second, {len(latencies)} scrapes: p50 {p50:.0f} ms, p99 {p99:.0f} ms"
     yield f"an outcome shows after {median(delays):.1f} s, and at worst {max(delays):.1f} s"
