@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.bench import against_river, responsiveness, state_growth
+from tests.bench import against_river, responsiveness, state_growth, waiting
 
 BENCHMARKS = {
     "backlog": against_river.backlog,
@@ -16,7 +16,7 @@ BENCHMARKS = {
     "window_length": state_growth.window_length,
     "slices": state_growth.slices,
     "steady": state_growth.steady,
-    "waiting": state_growth.waiting,
+    "waiting": waiting.waiting,
 }
 
 if __name__ == "__main__":

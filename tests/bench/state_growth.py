@@ -1,7 +1,6 @@
 """Speed, memory and disk as the state grows."""
 
 import time
-from concurrent.futures import ProcessPoolExecutor
 from statistics import median
 
 import numpy as np
@@ -11,14 +10,11 @@ from evald.config.monitor import Monitor
 from evald.pipeline import Pipeline
 from evald.state.rocks import RocksStore
 from evald.state.shelf import Shelf
-from evald.times import DAY, HOUR, MINUTE, SECOND, wall_clock
+from evald.times import DAY, HOUR, MINUTE, SECOND
 from tests.bench import traffic
-from tests.bench.measure import RUNS, Topics, drain, scraped
-from tests.servers.kafka import Broker
-from tests.servers.programs import eventually
+from tests.bench.measure import RUNS
 
 BATCH = 20_000
-BACKLOG = 2_000_000
 
 
 class Engine:
@@ -44,33 +40,6 @@ class Engine:
             self.root.commit()
             took += time.perf_counter() - started
         return took
-
-
-def _fill(folder, count):
-    with RocksStore(folder) as store:
-        now = wall_clock()
-        Engine(store).feed(now - 28 * DAY, now - 2 * DAY, count, labelled=False)
-        return store.size_bytes()
-
-
-def waiting(folder):
-    speeds = {}
-    with Broker(folder / "kafka") as broker, ProcessPoolExecutor(1) as apart:
-        topics = Topics(broker).fill(BACKLOG)
-        for count in (5_000_000, 50_000_000):
-            evald = topics.evald(folder / str(count))
-            size = apart.submit(_fill, evald.folder / "evald-state", count).result()
-            timing, peak = drain(evald, count + BACKLOG)  # it ends in kill -9
-            speeds[count] = BACKLOG / timing.wall
-            started = time.perf_counter()
-            with evald:
-                eventually(lambda evald=evald: scraped(evald, "evald_source_up"))
-                ready = time.perf_counter() - started
-            yield (
-                f"{count:,} waiting: {speeds[count]:,.0f} events a second, {peak:.0f} MB resident, "
-                f"{size / count:.0f} bytes of disk each, ready {ready:.1f} s after a restart"
-            )
-    yield f"speed kept: {speeds[50_000_000] / speeds[5_000_000]:.0%}"
 
 
 def steady(folder):

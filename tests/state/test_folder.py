@@ -83,3 +83,9 @@ def test_a_file_in_place_of_the_folder_is_named(tmp_path):
     (tmp_path / "state").touch()
     with pytest.raises(EvaldError, match=r"cannot use .*state for state"):
         read_all(tmp_path / "state")
+
+
+def test_a_reopened_store_keeps_the_filter_that_spares_it_most_reads(folder):
+    read_all(folder)
+    in_force = max(folder.glob("db/OPTIONS-*")).read_text()
+    assert "filter_policy=bloomfilter" in in_force

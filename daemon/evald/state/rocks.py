@@ -31,7 +31,9 @@ class RocksStore:
             self._stamp = opened.enter_context(self._locked_stamp())
             stamped = self._read_stamp()
             with self._translated("cannot be opened"):
-                self._db = rocksdict.Rdict(str(folder / "db"), _options(create=not stamped))
+                options = _options(create=not stamped)
+                # Unless the family is named, rocksdict reopens it without its filters or cache.
+                self._db = rocksdict.Rdict(str(folder / "db"), options, {"default": options})
                 opened.callback(self._close)
                 self._serial = int(self._db.get(_SERIAL) or 0)
             if self._serial < stamped:
