@@ -14,7 +14,7 @@ from evald.export.terminal import counted, grid, number
 from evald.onboarding.reading import Reading
 from evald.times import NO_TIME, SECOND, format_duration
 
-STATE_BYTES_PER_ID = 110
+STATE_BYTES_PER_ID = 150  # twice what a waiting id takes, for its label and for compaction
 _DEFAULT = "1 (default)"
 _PERCENTILES = (50, 90, 99)
 
