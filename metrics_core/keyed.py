@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from metrics_core.batches import Keyed, sum_by
 from metrics_core.summary import Columns, Floats, Ints, Summary
@@ -28,12 +28,6 @@ class KeyedSums(Summary[Keyed]):
     @property
     def count(self) -> int:
         return int(self.counts.sum())
-
-    def rekey(self, new_keys: ArrayLike) -> Self:
-        """A copy in which `keys[i]` has become `new_keys[i]`. Keys that meet are added up."""
-        regrouped = type(self)()
-        regrouped._group(np.asarray(new_keys, np.int64), self.counts, self.sums)
-        return regrouped
 
     def to_columns(self) -> dict[str, NDArray[Any]]:
         return {"keys": self.keys.copy(), "counts": self.counts.copy(), "sums": self.sums.copy()}

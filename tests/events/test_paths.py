@@ -89,8 +89,6 @@ def test_keys_and_headers():
     events = built.decode(batch, NOW)
     assert has_ids(events.predictions, "k1")
     assert list(events.names.values()) == ["v2"]
-    assert (built.needs_keys, built.needs_headers) == (True, True)
-    assert (decoder().needs_keys, decoder().needs_headers) == (False, False)
 
 
 @pytest.mark.parametrize("key", [b"\xff\xfe", (7).to_bytes(8), None])

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from evald.config.monitor import Monitor, Stream
-from evald.config.paths import HEADERS, KEY
 from evald.config.registry import SchemaRegistry
 from evald.config.source import Source
 from evald.events.columns import NO_LABEL, OUTCOME, Events, Rows
@@ -48,8 +47,6 @@ class Decoder:
         )
         self._found: set[str] = set()
         self._rows_read = 0
-        self.needs_keys = any(path.root == KEY for path in self._plan.paths)
-        self.needs_headers = any(path.root == HEADERS for path in self._plan.paths)
 
     @property
     def never_found(self) -> list[str]:
