@@ -12,6 +12,7 @@ from tests.kafka.story import PARTITIONS, WAIT, Story
 from tests.servers.evald import Evald
 
 KILLS = 50
+INSTALMENTS = 70  # the last quarter brings only outcomes, which the gate would hold back
 
 
 class Gate:
@@ -53,7 +54,9 @@ def test_fifty_kills_change_no_figure(kafka, tmp_path):
 
     gate, harassed = Gate(kafka, topics), Evald(tmp_path / "harassed", settings)
     saved, readers = [], []
-    for life, _ in enumerate(story.instalments(kafka, topics, KILLS)):
+    instalments = story.instalments(kafka, topics, INSTALMENTS)
+    for life in range(KILLS):
+        next(instalments)
         gate.move_to_the_end()
         with harassed:
             started = time.monotonic()
@@ -64,6 +67,7 @@ def test_fifty_kills_change_no_figure(kafka, tmp_path):
                 seconds = time.monotonic() - started
             else:
                 time.sleep(chance.uniform(0.3, 1.1) * seconds)
+    list(instalments)
     gate.remove()
 
     with harassed, Evald(tmp_path / "calm", settings) as calm:

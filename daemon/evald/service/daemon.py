@@ -86,6 +86,7 @@ class Daemon:
             if clock >= kept_at + every:
                 history.append(self._snapshot())
                 kept_at = clock
+        self._do_what_is_due()  # so that the first scrape already shows it all
         return history
 
     def run(self) -> None:
