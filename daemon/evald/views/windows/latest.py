@@ -13,8 +13,7 @@ from evald.views.windows.window import S
 class Latest(Generic[S]):
     """Twice its size is kept, so that an older pair can move up when one is taken back.
 
-    A pair that was taken back keeps its place, with a sign of 0: what is kept then depends only on
-    what was added, and not on how that was batched.
+    What is kept is what would be if the rows came one by one, so batching changes nothing.
     """
 
     def __init__(self, size: int, empty: Callable[[], S], shelf: Shelf) -> None:
@@ -27,20 +26,26 @@ class Latest(Generic[S]):
 
     @property
     def is_empty(self) -> bool:
-        return self._kept is None or not self._kept.sign.any()
+        return self._kept is None or not len(self._kept)
 
     def apply(self, rows: Paired) -> None:
         rows = rows.where(rows.sight != Sight.CENSORED)
         log = Paired.in_order([rows] if self._kept is None else [self._kept, rows])
-        taken_back = log.sign < 0
-        standing: dict[tuple[int, int, int], int] = {}
-        for row in np.flatnonzero(np.isin(log.identity, log.identity[taken_back])).tolist():
+        stands, room = log.sign > 0, 2 * self._size
+        places: dict[tuple[int, int, int], int] = {}
+        held = counted = 0
+        for row in np.flatnonzero(np.isin(log.identity, log.identity[log.sign < 0])).tolist():
             pair = (log.identity[row], log.arrival[row], log.date[row])
-            if log.sign[row] > 0:
-                standing[pair] = row
-            elif log.sign[row] < 0 and pair in standing:
-                log.sign[standing.pop(pair)] = 0
-        self._kept = log[np.flatnonzero(~taken_back)[-2 * self._size :]]
+            if stands[row]:
+                places[pair] = row
+            elif (place := places.pop(pair, None)) is not None:
+                held, counted = min(room, held + int(np.count_nonzero(stands[counted:row]))), row
+                if np.count_nonzero(stands[place:row]) <= held:  # not yet pushed out
+                    held -= 1
+                stands[place] = False
+        held = min(room, held + int(np.count_nonzero(stands[counted:])))
+        standing = np.flatnonzero(stands)
+        self._kept = log[standing[len(standing) - held :]]
         self.revision += 1
 
     def advance(self, clock: int) -> None:
@@ -70,7 +75,7 @@ class Latest(Generic[S]):
     def _summarise(self, first_half: int, last_half: int) -> S:
         summary = self._empty()
         if self._kept is not None:
-            rows = np.flatnonzero(self._kept.sign)[-self._size :]
+            rows = np.arange(len(self._kept))[-self._size :]
             rows = rows[first_half * len(rows) // 2 : last_half * len(rows) // 2]
             summary.add(self._kept[rows])
         return summary
