@@ -8,8 +8,8 @@ import pytest
 from ruamel.yaml import YAML
 
 from evald.config.root import Config
+from evald.kafka.feed import health
 from evald.service import daemon
-from evald.service.kafka_feed import health
 from evald.snapshot import Metric
 from evald.views import catalog
 from evald.views.detectors import catalog as detectors

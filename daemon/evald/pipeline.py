@@ -6,8 +6,8 @@ from itertools import chain
 import numpy as np
 
 from evald.config.monitor import Monitor
-from evald.engine.join import Join
-from evald.events.columns import Events
+from evald.decode.columns import Events
+from evald.join.join import Join
 from evald.snapshot import MonitorSnapshot
 from evald.state.meaning import keep_meaning
 from evald.state.shelf import Shelf

@@ -5,8 +5,8 @@ from functools import cache
 
 import numpy as np
 
+from evald.kafka.feed.health import health
 from evald.service.daemon import STATE_BYTES
-from evald.service.kafka_feed.health import health
 from tests.alerts import promtool
 from tests.simulation.rig import START, Rig, outcome, prediction
 

@@ -5,11 +5,11 @@ import math
 import random
 
 from evald.config.root import Config
-from evald.events.columns import Events
-from evald.events.decoder import Decoder
+from evald.decode.columns import Events
+from evald.decode.decoder import Decoder
 from evald.pipeline import Pipeline
+from evald.records import Records
 from evald.snapshot import Snapshot
-from evald.sources.records import Records
 from evald.state.shelf import Shelf
 from evald.state.store import MemoryStore
 from evald.times import SECOND

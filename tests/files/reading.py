@@ -1,7 +1,7 @@
 """Reading a whole file into plain lists."""
 
-from evald.sources.files.chunk import TableHints
-from evald.sources.files.reader import read_file
+from evald.files.chunk import TableHints
+from evald.files.reader import read_file
 
 COLUMNS = frozenset({"id", "score", "label", "amount"})
 NUMBERS = frozenset({"score", "amount"})

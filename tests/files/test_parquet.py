@@ -2,7 +2,7 @@ import duckdb
 import pytest
 
 from evald.errors import EvaldError
-from evald.sources.files.chunk import CHUNK_ROWS
+from evald.files.chunk import CHUNK_ROWS
 from tests.files.reading import read
 
 

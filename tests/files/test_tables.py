@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from evald import limits
 from evald.errors import EvaldError
-from evald.sources.files.chunk import CHUNK_ROWS, TableHints
-from evald.sources.files.reader import read_file
+from evald.files.chunk import CHUNK_ROWS, TableHints
+from evald.files.reader import read_file
 from tests.files.reading import read
 
 CLEAN = "id,score,amount\n007,0.5,1234.5\n#8,0.125,20\n"

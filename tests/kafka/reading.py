@@ -5,9 +5,9 @@ import time
 import numpy as np
 
 from evald.config.root import Config
-from evald.events.columns import Events, id_digest
-from evald.service.feed import Bookmark
-from evald.service.kafka_feed.reader import MonitorReader
+from evald.decode.columns import Events, id_digest
+from evald.feed import Bookmark
+from evald.kafka.feed.reader import MonitorReader
 from evald.times import NO_TIME, wall_clock
 
 START = Bookmark(NO_TIME, {})

@@ -5,8 +5,8 @@ from itertools import accumulate
 
 import pytest
 
-from evald.engine.align import Aligner
-from evald.sources.records import Records
+from evald.join.align import Aligner
+from evald.records import Records
 
 NOW = 1000
 LANES = {  # in the order that settles ties

@@ -4,7 +4,7 @@ import pytest
 from kafka import TopicPartition
 from kafka.admin import ConfigResource
 
-from evald.service.feed import Bookmark, Gap
+from evald.feed import Bookmark, Gap
 from tests.kafka.reading import Reading, config, digests, monitor, now_ms, scores
 from tests.kafka.running import caught_up, readiness, soon, unready
 from tests.servers.evald import Evald

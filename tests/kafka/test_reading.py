@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 from kafka import KafkaProducer
 
-from evald.service.kafka_feed.lanes import RELEASE_RECORDS
-from evald.sources.kafka import partition
+from evald.kafka import partition
+from evald.kafka.feed.lanes import RELEASE_RECORDS
 from evald.times import MILLISECOND, SECOND, wall_clock
 from tests.kafka.reading import Reading, config, digests, labels, monitor, now_ms, scores
 

@@ -6,8 +6,8 @@ import psutil
 from kafka import TopicPartition
 
 from evald.config.root import Config
-from evald.service.kafka_feed import KafkaFeed, parent
-from tests.events.registry_stand_in import StandIn, avro, framed
+from evald.kafka.feed import KafkaFeed, parent
+from tests.decode.registry_stand_in import StandIn, avro, framed
 from tests.kafka.reading import START, config, labels, monitor, scores
 from tests.kafka.running import (
     caught_up,

@@ -12,8 +12,8 @@ from pathlib import Path
 import duckdb
 import pytest
 
+from evald.files import delimited
 from evald.replay import decoding, evaluation
-from evald.sources.files import delimited
 from tests.replay.command import configure, evald, replayed, words, write
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")

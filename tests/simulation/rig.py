@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from evald.config.monitor import Monitor
-from evald.events.columns import Events
-from evald.events.decoder import Decoder
+from evald.decode.columns import Events
+from evald.decode.decoder import Decoder
 from evald.pipeline import Pipeline
-from evald.sources.records import Records
+from evald.records import Records
 from evald.state.shelf import Shelf
 from evald.state.store import MemoryStore
 from evald.times import SECOND

@@ -8,10 +8,10 @@ import random
 from dataclasses import replace
 from unittest.mock import patch
 
-from evald.engine import join
-from evald.engine.align import Aligner
-from evald.events.columns import Events
-from evald.sources.records import Records
+from evald.decode.columns import Events
+from evald.join import join
+from evald.join.align import Aligner
+from evald.records import Records
 from tests.simulation import reference, scenario
 from tests.simulation.rig import PREDICTIONS, Rig, instant
 

@@ -9,8 +9,8 @@ import random
 import shutil
 from pathlib import Path
 
-from evald.events.columns import Events
-from evald.service.feed import Bookmark, Delivery, Gap
+from evald.decode.columns import Events
+from evald.feed import Bookmark, Delivery, Gap
 from evald.service.monitoring import Monitoring
 from evald.state.rocks import FORMAT, RocksStore
 from evald.state.shelf import Shelf

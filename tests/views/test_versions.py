@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from evald import limits
-from evald.events.columns import Events, name_digest
+from evald.decode.columns import Events, name_digest
 from evald.export.prometheus import render
 from evald.snapshot import Snapshot
 from tests.simulation.rig import Rig, instant, outcome, prediction

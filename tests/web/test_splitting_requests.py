@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from evald.sources.http import REQUEST_RECORDS, TooManyRecordsError, read_request
+from evald.service.web.body import REQUEST_RECORDS, TooManyRecordsError, read_request
 
 
 def split(body):

@@ -41,7 +41,7 @@ def _run(path: Path) -> None:
     config.check_runnable()
     feed = None
     if any(source.topic for monitor in config.monitors.values() for _, source in monitor.sources):
-        from evald.service.kafka_feed import KafkaFeed
+        from evald.kafka.feed import KafkaFeed
 
         feed = KafkaFeed(config)
     with RocksStore(config.state_dir) as store:

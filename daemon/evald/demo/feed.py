@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable, Mapping
 
 from evald.config.monitor import Monitor, Stream
+from evald.decode.columns import Events
+from evald.decode.decoder import Decoder
 from evald.demo.config import NAME
 from evald.demo.traffic import Message, Traffic
-from evald.events.columns import Events
-from evald.events.decoder import Decoder
-from evald.service.feed import Bookmark, Delivery
-from evald.sources.records import Records
+from evald.feed import Bookmark, Delivery
+from evald.records import Records
 from evald.times import MINUTE, wall_clock
 
 STEP = 30 * MINUTE

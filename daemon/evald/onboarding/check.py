@@ -5,8 +5,8 @@ from pathlib import Path
 
 from evald.config.monitor import Monitor, Stream
 from evald.config.root import Config
+from evald.decode.columns import Events
 from evald.errors import EvaldError
-from evald.events.columns import Events
 from evald.export.figures import Figures
 from evald.export.table_details import warnings
 from evald.export.terminal import counted, paragraph, printable

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from evald.config.load import UNKNOWN
 from evald.config.registry import SchemaRegistry
-from evald.events.messages import MessageReader
-from evald.events.registry import Registry
+from evald.decode.messages import MessageReader
+from evald.decode.registry import Registry
 from evald.onboarding.entries import MARK, Block, Entry, comment
 from evald.onboarding.feeds import feeds_of
 from evald.onboarding.monitor_draft import MonitorDraft

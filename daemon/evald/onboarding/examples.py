@@ -3,7 +3,7 @@
 import numpy as np
 
 from evald.config.monitor import Monitor
-from evald.events.columns import NO_LABEL
+from evald.decode.columns import NO_LABEL
 from evald.export.terminal import UNDEFINED, grid, number
 from evald.onboarding.reading import Reading
 from evald.times import NO_TIME, format_instant

@@ -7,13 +7,13 @@ from typing import Any
 from evald.config.monitor import Monitor, Stream
 from evald.config.paths import HEADERS, KEY, MESSAGE, ROW, Path
 from evald.config.source import Source
+from evald.decode.locating import locate
+from evald.decode.messages import MessageReader
+from evald.decode.plan import Plan
+from evald.decode.reasons import Fault
+from evald.decode.scope import Messages, Scope, Table
+from evald.decode.selection import Refusal, select
 from evald.errors import EvaldError
-from evald.events.locating import locate
-from evald.events.messages import MessageReader
-from evald.events.plan import Plan
-from evald.events.reasons import Fault
-from evald.events.scope import Messages, Scope, Table
-from evald.events.selection import Refusal, select
 from evald.onboarding.columns import Column, columns_of
 from evald.onboarding.sample import Sample
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from rich.filesize import decimal as format_bytes
 
 from evald.config.monitor import Monitor
-from evald.events.columns import Events, Rows
+from evald.decode.columns import Events, Rows
 from evald.export.terminal import counted, grid, number
 from evald.onboarding.reading import Reading
 from evald.times import NO_TIME, SECOND, format_duration

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from evald.errors import EvaldError
 from evald.export.terminal import paragraph, printable
+from evald.files.chunk import TableHints
 from evald.onboarding.connection import Connection
 from evald.onboarding.draft import draft_monitors, heading
 from evald.onboarding.entries import MARK, Block, Entry, doubts, to_yaml
 from evald.onboarding.names import USUAL_NAMES
 from evald.onboarding.sample import sample_of_file, sample_of_topic
-from evald.sources.files.chunk import TableHints
 
 FILE_RECORDS = 20_000
 TOPIC_RECORDS = 10_000

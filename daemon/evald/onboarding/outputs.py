@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from evald.config.labels import label_key
 from evald.config.paths import ROW
-from evald.events.scores import ROUNDING
+from evald.decode.scores import ROUNDING
 from evald.onboarding.columns import Column
 from evald.onboarding.names import Fit, Guess, best, fit, named
 

@@ -7,20 +7,20 @@ from pathlib import Path
 from evald.config.monitor import Monitor, Stream
 from evald.config.root import Config
 from evald.config.source import Source
+from evald.decode.columns import Events, id_digest
+from evald.decode.decoder import Decoder
+from evald.decode.locating import locate
+from evald.decode.messages import MessageReader
+from evald.decode.plan import Plan
+from evald.decode.registry import Registry
+from evald.decode.scope import Messages, Table
+from evald.decode.selection import select
+from evald.decode.words import id_texts
 from evald.errors import EvaldError
-from evald.events.columns import Events, id_digest
-from evald.events.decoder import Decoder
-from evald.events.locating import locate
-from evald.events.messages import MessageReader
-from evald.events.plan import Plan
-from evald.events.registry import Registry
-from evald.events.scope import Messages, Table
-from evald.events.selection import select
-from evald.events.words import id_texts
+from evald.files.hints import table_hints
 from evald.onboarding.sample import Sample, sample_of_file, sample_of_topic
+from evald.records import Records
 from evald.replay.decoding import decode_chunk
-from evald.sources.files.hints import table_hints
-from evald.sources.records import Records
 
 FILE_RECORDS = 200_000
 TOPIC_RECORDS = 50_000

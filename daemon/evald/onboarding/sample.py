@@ -5,8 +5,8 @@ from pathlib import Path
 
 from evald.config.kafka import Kafka
 from evald.export.terminal import counted
-from evald.sources.files.chunk import Chunk, TableHints
-from evald.sources.files.reader import read_file
+from evald.files.chunk import Chunk, TableHints
+from evald.files.reader import read_file
 
 _OLDEST_RECORDS = 1000  # enough to reach the start of every partition
 
@@ -40,7 +40,7 @@ def sample_of_file(path: Path, hints: TableHints, most: int) -> Sample:
 
 
 def sample_of_topic(kafka: Kafka, topic: str, most: int) -> Sample:
-    from evald.sources.kafka.sample import sample_topic  # files need no Kafka client
+    from evald.kafka.sample import sample_topic  # files need no Kafka client
 
     newest = sample_topic(kafka, topic, most)
     oldest = sample_topic(kafka, topic, _OLDEST_RECORDS, newest=False)

@@ -5,7 +5,7 @@ from itertools import islice, product
 from typing import Any
 
 from evald.config.load import UNKNOWN
-from evald.events.instants import TimeReader
+from evald.decode.instants import TimeReader
 from evald.onboarding.columns import Column
 from evald.onboarding.entries import Entry
 from evald.onboarding.names import Guess, best, fit

@@ -13,13 +13,13 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from evald.config.monitor import Stream
-from evald.events.columns import Events
-from evald.events.decoder import Decoder
+from evald.decode.columns import Events
+from evald.decode.decoder import Decoder
+from evald.files.chunk import Chunk
+from evald.files.hints import table_hints
+from evald.files.reader import read_file
 from evald.replay.plan import Plan
 from evald.snapshot import Rejection
-from evald.sources.files.chunk import Chunk
-from evald.sources.files.hints import table_hints
-from evald.sources.files.reader import read_file
 from evald.times import wall_clock
 
 CHUNKS_WITHOUT_WORKERS = 20  # starting workers takes about as long as decoding these

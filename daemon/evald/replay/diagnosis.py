@@ -7,7 +7,7 @@ import numpy as np
 
 from evald.config.monitor import Monitor, Stream
 from evald.config.windows import ALL
-from evald.events.columns import Events
+from evald.decode.columns import Events
 from evald.export.figures import Figures
 from evald.export.terminal import counted, paragraph
 from evald.snapshot import MonitorSnapshot, Rejection

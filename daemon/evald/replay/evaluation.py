@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from evald.config.monitor import Monitor
 from evald.config.windows import ALL, Window
-from evald.events.columns import Events
+from evald.decode.columns import Events
 from evald.pipeline import Pipeline
 from evald.replay.timeline import Timeline
 from evald.snapshot import MonitorSnapshot

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from evald.decode.columns import Events, Rows
 from evald.errors import EvaldError
-from evald.events.columns import Events, Rows
 from evald.times import NO_TIME, format_duration, format_instant
 
 _BATCH_EVENTS = 40_000

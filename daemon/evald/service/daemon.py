@@ -12,9 +12,9 @@ from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager
 
 from evald.config.root import Config
+from evald.decode.columns import Events
 from evald.errors import EvaldError
-from evald.events.columns import Events
-from evald.service.feed import Bookmark, Feed
+from evald.feed import Bookmark, Feed
 from evald.service.inbox import Inbox, StoppedError
 from evald.service.monitoring import Monitoring
 from evald.service.web import WebServer

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-from evald.events.columns import Events
+from evald.decode.columns import Events
 from evald.times import SECOND
 
 PATIENCE = 5 * SECOND

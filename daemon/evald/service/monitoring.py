@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from evald.config.monitor import Monitor
-from evald.events.columns import Events
+from evald.decode.columns import Events
+from evald.feed import Bookmark, Delivery
 from evald.pipeline import Pipeline
-from evald.service.feed import Bookmark, Delivery
 from evald.snapshot import MonitorSnapshot, Rejection, Sample
 from evald.state.shelf import Shelf
 from evald.times import NO_TIME, format_instant

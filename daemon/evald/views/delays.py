@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from evald.config import windows as config
-from evald.engine.roster import POOL
+from evald.join.roster import POOL
 from evald.snapshot import Sample
 from evald.state.shelf import Shelf
 from evald.times import MILLISECOND, NO_TIME, SECOND

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from evald.engine.changes import Orphans as Orphans
+from evald.join.changes import Orphans as Orphans
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from evald.engine.changes import Changes, Pairings
-from evald.engine.rows import Served, slice_column
-from evald.events.columns import NO_LABEL, Rows
+from evald.decode.columns import NO_LABEL, Rows
+from evald.join.changes import Changes, Pairings
+from evald.join.rows import Served, slice_column
 from evald.views.facts import Facts, Paired, Predicted, Sight
 from evald.views.view import Setting
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from evald.engine.changes import Changes
-from evald.engine.rows import Served
-from evald.events.columns import NO_LABEL, Events, Rows
-from evald.events.reasons import REASONS
+from evald.decode.columns import NO_LABEL, Events, Rows
+from evald.decode.reasons import REASONS
+from evald.join.changes import Changes
+from evald.join.rows import Served
 from evald.snapshot import Rejection, Sample
 from evald.state.shelf import Shelf
 from evald.times import NO_TIME, SECOND

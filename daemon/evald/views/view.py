@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from evald.config.monitor import Monitor
-from evald.engine.roster import Roster
+from evald.join.roster import Roster
 from evald.snapshot import Sample
 from evald.times import NO_TIME
 from evald.views.facts import Facts

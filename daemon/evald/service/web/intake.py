@@ -9,12 +9,12 @@ from starlette.responses import JSONResponse, Response
 
 from evald import limits
 from evald.config.root import Config
-from evald.events.columns import Events
-from evald.events.decoder import Decoder
-from evald.events.registry import RegistryUnavailableError
+from evald.decode.columns import Events
+from evald.decode.decoder import Decoder
+from evald.decode.registry import RegistryUnavailableError
 from evald.service.inbox import BehindError, Inbox, StoppedError
 from evald.service.web.access import check_writer
-from evald.sources.http import TooManyRecordsError, read_request
+from evald.service.web.body import TooManyRecordsError, read_request
 from evald.times import wall_clock
 
 BODY_SECONDS = 30.0

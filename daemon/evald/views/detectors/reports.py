@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from evald.engine.roster import POOL
+from evald.join.roster import POOL
 from evald.snapshot import Sample
 from evald.state.shelf import Shelf
 from evald.times import NO_TIME

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from evald.config.windows import Window
-from evald.engine.roster import POOL
+from evald.join.roster import POOL
 from evald.snapshot import Sample
 from evald.views import catalog
 from evald.views.tally import Cells

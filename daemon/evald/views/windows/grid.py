@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic
 
 from evald.config import windows as config
-from evald.engine.roster import POOL
+from evald.join.roster import POOL
 from evald.state.shelf import Shelf
 from evald.times import NO_TIME
 from evald.views.facts import Paired

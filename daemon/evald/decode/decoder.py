@@ -1,0 +1,133 @@
+"""Records in, events out. Every record ends as events, as a rejection or as a skip."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from evald.config.monitor import Monitor, Stream
+from evald.config.registry import SchemaRegistry
+from evald.config.source import Source
+from evald.decode.columns import NO_LABEL, OUTCOME, Events, Rows
+from evald.decode.fields import Fields, Mask
+from evald.decode.identity import fill_ids, fill_times
+from evald.decode.messages import MessageReader
+from evald.decode.outcomes import fill_outcomes, inline_outcomes
+from evald.decode.plan import Plan
+from evald.decode.predictions import fill_predictions
+from evald.decode.reasons import Reason
+from evald.decode.registry import Registry
+from evald.decode.scope import Messages, Scope, Table
+from evald.decode.selection import Refusal, select
+from evald.records import Records
+from evald.snapshot import Rejection
+
+log = logging.getLogger(__name__)
+
+PAYLOAD_LENGTH = 500
+EVENTS_BEFORE_WARNING = 1000
+
+
+class Decoder:
+    def __init__(
+        self,
+        monitor: Monitor,
+        stream: Stream,
+        source: Source,
+        registry: SchemaRegistry | None = None,
+    ) -> None:
+        self._monitor = monitor
+        self._stream = stream
+        self._source = source
+        self._plan = Plan(monitor, stream, source)
+        self._reader = MessageReader(
+            self._plan.message_keys, Registry(registry) if registry else None
+        )
+        self._found: set[str] = set()
+        self._rows_read = 0
+
+    @property
+    def never_found(self) -> list[str]:
+        """The fields that the config speaks of and no record so far has had: likely misspelt."""
+        return [self._plan.subject(name) for name in self._plan.expected if name not in self._found]
+
+    def decode(self, records: Records, now: int) -> Events:
+        """Never raises for bad input. After RegistryUnavailableError, offer the records again."""
+        is_table = len(records) > 0 and isinstance(records.values[0], Mapping)
+        scope: Scope = Table(records.values) if is_table else Messages(records, self._reader)
+        refusals: list[Refusal] = []
+        fields = Fields(select(scope, self._plan, refusals), self._plan)
+        events, used = self._read(fields, records, now)
+        self._found |= fields.found
+        if records.arrivals is not None:  # a file ends, and its reader can ask `never_found` then
+            self._warn_of_misspelling(len(fields))
+
+        refusals += (
+            _refusal(fields.scope, row, *why) for row, why in sorted(fields.faults.items())
+        )
+        refusals.sort(key=lambda refusal: refusal.place)
+        is_skipped = np.ones(len(records), bool)
+        is_skipped[fields.places[used]] = False
+        is_skipped[[refusal.place for refusal in refusals]] = False
+        return replace(
+            events,
+            rejections=[self._rejection(records, refusal) for refusal in refusals],
+            skipped={self._stream: int(is_skipped.sum())} if is_skipped.any() else {},
+        )
+
+    def _read(self, fields: Fields, records: Records, now: int) -> tuple[Events, Mask]:
+        """The events, and which rows gave one."""
+        monitor, plan, none = self._monitor, self._plan, Events.none(self._monitor)
+        dtype = OUTCOME if self._stream == "outcomes" else none.predictions.dtype
+        rows = np.zeros(len(fields), dtype)
+        # A client that resends over HTTP would get a new id each time, and be counted twice.
+        is_request = self._source.http and records.arrivals is not None
+        fields.refuse_missing_columns()
+        fill_ids(rows, fields, records, is_optional=plan.has_inline_labels and not is_request)
+        fill_times(rows, fields, records, now)
+
+        if self._stream == "outcomes":
+            rows["corrects_only"] = self._source.corrects_only
+            used = fill_outcomes(rows, fields, plan) & fields.sound()
+            return Events(none.predictions, _only(rows, used)), used
+        names = fill_predictions(rows, fields, monitor, plan)
+        if not plan.has_inline_labels:
+            used = fields.sound()
+            return Events(_only(rows, used), none.outcomes, names), used
+        outcomes = inline_outcomes(rows, fields, plan)
+        used = fields.sound()
+        labelled = used & (outcomes["label"] != NO_LABEL)
+        return Events(_only(rows, used), _only(outcomes, labelled), names), used
+
+    def _rejection(self, records: Records, refusal: Refusal) -> Rejection:
+        place, reason, cause = refusal
+        payload = _payload(records.values[place]) if self._source.payloads else None
+        position = int(records.positions[place])
+        return Rejection(self._stream, reason, cause, records.origin, position, payload)
+
+    def _warn_of_misspelling(self, more_rows: int) -> None:
+        before, self._rows_read = self._rows_read, self._rows_read + more_rows
+        if before < EVENTS_BEFORE_WARNING <= self._rows_read:
+            for subject in self.never_found:
+                log.warning(
+                    "none of the first %d %s has %s", self._rows_read, self._stream, subject
+                )
+
+
+def _refusal(scope: Scope, row: int, reason: Reason, cause: str) -> Refusal:
+    where = f"row {scope.indexes[row]}: " if scope.siblings[row] > 1 else ""
+    return Refusal(scope.places[row], reason, where + cause)
+
+
+def _only(rows: Rows, wanted: Mask) -> Rows:
+    return rows if wanted.all() else rows[wanted]
+
+
+def _payload(value: bytes | Mapping[str, Any] | None) -> str | None:
+    if value is None:
+        return None
+    if isinstance(value, bytes):
+        return value[:PAYLOAD_LENGTH].decode(errors="replace")
+    return repr(dict(value))[:PAYLOAD_LENGTH]

@@ -1,0 +1,133 @@
+"""The fields of a batch's rows, as typed columns. A row's first fault is its rejection."""
+
+from collections.abc import Mapping
+from itertools import repeat
+from operator import is_
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evald.config.paths import ROW, Path, parse_path
+from evald.decode.columns import NO_LABEL, name_digest
+from evald.decode.locating import lacks, locate
+from evald.decode.numbers import FLAG, Rule
+from evald.decode.plan import Plan
+from evald.decode.reasons import Fault, Reason
+from evald.decode.scope import Scope, Table
+from evald.decode.words import Vocabulary, each_distinct, name_text
+from evald.times import NO_TIME
+
+Mask = NDArray[np.bool_]
+
+
+class Fields:
+    def __init__(self, scope: Scope, plan: Plan) -> None:
+        self.scope = scope
+        self.places = np.fromiter(scope.places, np.intp, len(scope))
+        self.faults: dict[int, tuple[Reason, str]] = {}  # by row: the reason and the cause
+        self.found: set[str] = set()  # the fields that some row has
+        self._plan = plan
+
+    def __len__(self) -> int:
+        return len(self.scope)
+
+    def values(self, name: str) -> list[Any] | None:
+        """None if no row has this field, which spares the work for most optional ones."""
+        locator = self._plan.locators.get(name)
+        is_listed = name in self._plan.listed
+        if locator is None or not (is_listed or self.scope.has_key(name)):
+            return None
+        values = locate(self.scope, locator)
+        if not is_listed and self._plan.rows is not None:
+            # A row may be a bare number or list. It has no named fields, and that is no fault.
+            rows = self.scope.follow(Path(ROW))
+            values = [v if isinstance(r, dict) else None for v, r in zip(values, rows, strict=True)]
+        if all(map(is_, values, repeat(None))):
+            return None
+        self.found.add(name)
+        return values
+
+    def numbers(self, name: str, rule: Rule, wanted: Mask | None = None) -> NDArray[np.float64]:
+        """NaN where absent."""
+        values = self.values(name)
+        if values is None:
+            return np.full(len(self), np.nan)
+        numbers, faults = rule.apply(only(values, wanted))
+        self.blame(name, faults)
+        return np.array(numbers, np.float64)
+
+    def flags(self, name: str) -> Mask:
+        return self.numbers(name, FLAG) > 0
+
+    def times(self, name: str) -> NDArray[np.int64]:
+        """NO_TIME where absent."""
+        values = self.values(name)
+        if values is None:
+            return np.full(len(self), NO_TIME)
+        reader = self._plan.time_reader
+        if (times := reader.read_uniform(values)) is not None:
+            return times
+        return np.array(self.sift(name, list(map(reader.read, values)), NO_TIME), np.int64)
+
+    def labels(
+        self, name: str, vocabulary: Vocabulary, wanted: Mask | None = None
+    ) -> NDArray[np.int16]:
+        """NO_LABEL where absent."""
+        values = self.values(name)
+        if values is None:
+            return np.full(len(self), NO_LABEL, np.int16)
+        indexes = self.sift(name, each_distinct(vocabulary.index, only(values, wanted)), None)
+        return np.array([NO_LABEL if index is None else index for index in indexes], np.int16)
+
+    def digests(self, name: str, if_absent: str, names: dict[int, str]) -> NDArray[np.uint64]:
+        """Adds the text of each digest to `names`."""
+        values = self.values(name) or [None]
+        texts = self.sift(name, each_distinct(name_text, values), None)
+        digests = {text: name_digest(text or if_absent) for text in set(texts)}
+        names.update((digest, text or if_absent) for text, digest in digests.items())
+        return np.fromiter(map(digests.__getitem__, texts), np.uint64, len(texts))
+
+    def lacking(self, name: str, among: Mask) -> Mask:
+        """Where the field's key is not there at all, as against null or empty."""
+        locator = self._plan.locators.get(name, [])
+        mask = among.copy()
+        mask[among] = [lacks(self.scope, locator, row) for row in np.flatnonzero(among).tolist()]
+        return mask
+
+    def sound(self) -> Mask:
+        mask = np.ones(len(self), bool)
+        mask[list(self.faults)] = False
+        return mask
+
+    def refuse_missing_columns(self) -> None:
+        """A message may leave out an optional field, but a table has its column or never will."""
+        table = self.scope
+        if not isinstance(table, Table):
+            return
+        for name in filter(self._plan.listed.__contains__, self._plan.expected):
+            paths = [choice.path for choice in self._plan.locators[name]]
+            if not any(path is None or table.has_column(parse_path(path)) for path in paths):
+                self.refuse(name, self.sound(), "missing_field", "is not a column of the file")
+
+    def sift(self, name: str, results: list[Any], stand_in: Any) -> list[Any]:
+        """Takes the faults out of what a rule returned."""
+        if Fault not in set(map(type, results)):
+            return results
+        self.blame(name, {row: item for row, item in enumerate(results) if type(item) is Fault})
+        return [stand_in if type(item) is Fault else item for item in results]
+
+    def blame(self, name: str, faults: Mapping[int, Fault]) -> None:
+        subject = self._plan.subject(name) if faults else name
+        for row, fault in faults.items():
+            if row not in self.faults:
+                self.faults[row] = (fault.reason, fault.cause(subject))
+
+    def refuse(self, name: str, rows: Mask, reason: Reason, problem: str) -> None:
+        self.blame(name, dict.fromkeys(np.flatnonzero(rows).tolist(), Fault(reason, problem)))
+
+
+def only(values: list[Any], wanted: Mask | None) -> list[Any]:
+    if wanted is None or wanted.all():
+        return values
+    return [value if keep else None for value, keep in zip(values, wanted.tolist(), strict=True)]

@@ -1,0 +1,139 @@
+"""Times as producers spell them, read as microseconds since 1970."""
+
+import re
+from datetime import UTC, date, datetime, timedelta, tzinfo
+from decimal import Decimal
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evald import limits
+from evald.decode.reasons import Fault, wrong_type
+from evald.times import MILLISECOND, NO_TIME, SECOND
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+# Below 1e11 a number is seconds, which reach the year 5138; each unit after has 1,000 times more.
+_SECONDS_END, _MILLISECONDS_END, _MICROSECONDS_END, _NANOSECONDS_END = 1e11, 1e14, 1e17, 1e20
+
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]*)?([eE]\+?[0-9]{1,2})?")
+_DAY_OR_MONTH_FIRST = re.compile(r"[0-9]{1,2}([-/.])[0-9]{1,2}\1[0-9]{2}")
+_DATE_IN_DIGITS = re.compile(r"(19|20)[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])")
+
+_LONGEST_UNIFORM_TEXT = 40
+_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
+_ISO_SHAPE = re.compile(rb"0000-00-00[T ]00:00:00(\.0{1,9})?")
+
+_UNREADABLE = Fault("bad_time", "is not ISO 8601 or an epoch number: set `time_format`")
+_AMBIGUOUS = Fault(
+    "bad_time",
+    "is ambiguous: in a date like 03-04-2024 the day or the month may come first. "
+    "Set `time_format`, such as %d-%m-%Y",
+)
+_DATE_OR_EPOCH = Fault(
+    "bad_time",
+    "is ambiguous: its digits may be a date or an epoch number. "
+    "Set `time_format`, such as %Y%m%d%H%M%S",
+)
+
+
+class TimeReader:
+    def __init__(self, pattern: str | None, zone: tzinfo | None) -> None:
+        self._pattern = pattern
+        self._zone = zone or UTC
+
+    def read_uniform(self, values: list[Any]) -> NDArray[np.int64] | None:
+        """What `read` gives for each, at once, if all have one of the commonest spellings."""
+        kinds = set(map(type, values))
+        if self._pattern is not None or len(kinds) != 1:
+            return None
+        try:
+            if kinds <= {int, float}:
+                return _uniform_epochs(np.array(values, kinds.pop()))
+            if kinds == {str} and max(map(len, values)) <= _LONGEST_UNIFORM_TEXT:
+                if "".join(values).encode().isdigit():
+                    return _uniform_epochs(np.array(list(map(int, values)), np.int64))
+                return _uniform_iso(values) if self._zone is UTC else None
+        except (ValueError, OverflowError):
+            pass
+        return None
+
+    def read(self, value: Any) -> int | Fault:
+        """NO_TIME where there is none."""
+        kind = type(value)
+        try:
+            if kind is str and len(value) > limits.LABEL_LENGTH:
+                return _UNREADABLE
+            if self._pattern is not None and kind in (str, int):
+                return self._by_pattern(str(value), self._pattern)
+            if kind is str:
+                return self._from_text(value)
+            if kind is int or kind is float or kind is Decimal:
+                return self._from_number(value)
+        except (ValueError, ArithmeticError):
+            return _UNREADABLE
+        if isinstance(value, datetime):
+            return self._from_moment(value)
+        if isinstance(value, date):
+            return self._from_moment(datetime(value.year, value.month, value.day))
+        return NO_TIME if value is None else wrong_type(value, "a time")
+
+    def _by_pattern(self, text: str, pattern: str) -> int | Fault:
+        try:
+            return self._from_moment(datetime.strptime(text.strip(), pattern))
+        except ValueError:
+            return Fault("bad_time", f"does not match `time_format` {pattern}")
+
+    def _from_text(self, text: str) -> int | Fault:
+        if text[4:5] == "-" and text[-1] in "0123456789Z":  # spares most times the tests below
+            return self._from_moment(datetime.fromisoformat(text))
+        text = text.strip().upper()
+        if _NUMBER.fullmatch(text):
+            return self._from_number(int(text) if text.isdecimal() else float(text))
+        if _DAY_OR_MONTH_FIRST.match(text):
+            return _AMBIGUOUS
+        return self._from_moment(datetime.fromisoformat(text))
+
+    def _from_number(self, number: float) -> int | Fault:
+        # As epoch numbers, 20250101 and 202501011200 would pass for times in the 1970s.
+        if 19e6 <= number < 21e6 or 19e10 <= number < 21e10 or 19e12 <= number < 21e12:
+            digits = str(int(number))
+            if _DATE_IN_DIGITS.fullmatch(digits):
+                return self._from_moment(datetime.fromisoformat(digits))
+            if _DATE_IN_DIGITS.match(digits):
+                return _DATE_OR_EPOCH
+        size = abs(number)
+        if size < _SECONDS_END:
+            return round(number * SECOND)
+        if size < _MILLISECONDS_END:
+            return round(number * MILLISECOND)
+        if size < _MICROSECONDS_END:
+            return round(number)
+        return int(number) // 1000 if size < _NANOSECONDS_END else _UNREADABLE
+
+    def _from_moment(self, moment: datetime) -> int:
+        if moment.tzinfo is None:
+            moment = datetime.combine(moment, moment.time(), self._zone)  # quicker than replace()
+        return (moment - _EPOCH) // _MICROSECOND
+
+
+def _uniform_epochs(numbers: NDArray[Any]) -> NDArray[np.int64] | None:
+    """Those from 2001 to 2286, where no number can be a date written in digits."""
+    least, greatest = numbers.min(), numbers.max()
+    for per_second, microseconds in [(1, SECOND), (10**3, MILLISECOND), (10**6, 1)]:
+        if 10**9 * per_second <= least and greatest < 10**10 * per_second:
+            scaled = numbers * microseconds
+            return np.asarray(scaled.round(), np.int64)
+    return numbers // 1000 if numbers.dtype == np.int64 and least >= 10**18 else None
+
+
+def _uniform_iso(texts: list[str]) -> NDArray[np.int64] | None:
+    bare = list(map(str.removesuffix, texts, repeat("Z" if "Z" in texts[0] else "+00:00")))
+    shapes = "\n".join(bare).encode().translate(_DIGITS_TO_ZERO).split(b"\n")
+    # NumPy would also read "now", "2025" and the year 0.
+    is_uniform = len(shapes) == len(texts) and all(map(_ISO_SHAPE.fullmatch, set(shapes)))
+    if is_uniform and min(bare) > "0001":
+        return np.array(bare, "datetime64[us]").view(np.int64)
+    return None

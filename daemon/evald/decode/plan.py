@@ -1,0 +1,78 @@
+"""What a source's config comes to for one stream of one monitor, worked out once."""
+
+from functools import cached_property
+
+from evald.config.labels import label_key
+from evald.config.locators import Choice, paths_of
+from evald.config.monitor import Monitor, Stream
+from evald.config.paths import MESSAGE, ROW, Path, parse_path, path_to_key
+from evald.config.source import FIELDS, Source
+from evald.decode.instants import TimeReader
+from evald.decode.locating import describe
+from evald.decode.words import Vocabulary
+
+
+class Plan:
+    def __init__(self, monitor: Monitor, stream: Stream, source: Source) -> None:
+        whole = source.with_preset(stream)
+        self.where = whole.where
+        self.rows = whole.rows
+        self.time_reader = TimeReader(source.time_format, source.time_zone)
+        self.classes = Vocabulary(monitor.classes, source.label_map)
+        self.decisions = Vocabulary(monitor.all_decisions, source.label_map)
+        self.has_inline_labels = stream == "predictions" and not monitor.outcomes
+        self.gives_probabilities = bool(whole.fields.get("probabilities"))
+
+        self.locators: dict[str, list[Choice]] = {}
+        self.class_fields: list[str] = []  # where `probabilities` has a path for each class
+        self.listed: set[str] = set()  # as against those that are read under their own name
+        self.expected: list[str] = []  # those that the user's own config speaks of
+        for name in _field_names(monitor, stream):
+            if name not in whole.fields:
+                self.locators[name] = [Choice(path=path_to_key(name))]
+                if name == "label" or name in monitor.slices:
+                    self.expected.append(name)
+                continue
+            locator = whole.fields[name]
+            if isinstance(locator, dict):
+                by_key = {label_key(word): choices for word, choices in locator.items()}
+                parts = {f"{name}.{word}": by_key[label_key(word)] for word in monitor.classes}
+                self.class_fields = list(parts)
+            else:
+                parts = {} if locator is None else {name: locator}
+            self.locators |= parts
+            self.listed |= parts.keys()
+            if name in source.fields:
+                self.expected += parts
+
+    def subject(self, name: str) -> str:
+        """How a rejection names a field."""
+        place = describe(self.locators[name]) if name in self.listed else name
+        return f"`{name}`" if place == name else f"`{name}` (at {place})"
+
+    @cached_property
+    def paths(self) -> list[Path]:
+        """All that are followed, with `$row` left only where it means a row of `rows`."""
+        outer = [*paths_of(self.rows or [])]
+        inner = [*map(parse_path, self.where)]
+        inner += [path for locator in self.locators.values() for path in paths_of(locator)]
+        if self.rows is None:
+            outer, inner = inner, []
+        return [Path(MESSAGE, p.steps) if p.root == ROW else p for p in outer] + inner
+
+    @cached_property
+    def message_keys(self) -> set[str] | None:
+        """The keys of a message that are looked at. None if it is needed whole."""
+        firsts = [p.steps[0] if p.steps else None for p in self.paths if p.root == MESSAGE]
+        keys = {first for first in firsts if isinstance(first, str)}
+        return keys if keys.issuperset(firsts) else None
+
+
+def _field_names(monitor: Monitor, stream: Stream) -> list[str]:
+    if stream == "outcomes":
+        return list(FIELDS[stream])
+    unread = {"label"} if monitor.outcomes else set()
+    if len(monitor.classes) > 2:
+        unread.add("score")
+    names = [name for name in FIELDS[stream] if name not in unread]
+    return list(dict.fromkeys([*names, *monitor.slices]))

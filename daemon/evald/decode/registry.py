@@ -1,0 +1,132 @@
+"""Schemas by id, from a registry with Confluent's REST API.
+
+Only the registry's own word that it has no such schema rejects a message. Any other failure says
+nothing about the message, so it raises, and the caller offers the same records again.
+"""
+
+import ssl
+import time
+from functools import cached_property, lru_cache
+from urllib.parse import quote
+
+from pydantic import BaseModel, Field, ValidationError
+
+from evald.config.registry import SchemaRegistry
+from evald.decode.avro import AvroSchema
+from evald.decode.reasons import Fault
+from evald.errors import EvaldError
+
+TIMEOUT_SECONDS = 5
+RETRY_UNKNOWN_SECONDS = 60
+_CACHED_SCHEMAS = 1000
+_NOT_FOUND_CODES = {40401, 40402, 40403}  # subject, version, schema
+
+
+class RegistryUnavailableError(EvaldError):
+    """Nothing was decoded or rejected: try the same records later."""
+
+
+class _NotFoundError(Exception):
+    pass
+
+
+class _Reference(BaseModel, frozen=True):
+    subject: str
+    version: int
+
+
+class _Entry(BaseModel):
+    text: str = Field(alias="schema")
+    kind: str = Field("AVRO", alias="schemaType")
+    references: list[_Reference] | None = None
+
+
+class _Refusal(BaseModel):
+    error_code: int
+
+
+class Registry:
+    def __init__(self, config: SchemaRegistry) -> None:
+        self._config = config
+        self._url = str(config.url).rstrip("/")
+        self._known = lru_cache(_CACHED_SCHEMAS)(self._fetch)  # an id never changes its schema
+        self._unknown_until: dict[int, float] = {}
+
+    def schema(self, schema_id: int) -> AvroSchema | Fault | None:
+        """None for JSON, which is read without its schema."""
+        if self._unknown_until.get(schema_id, 0) <= time.monotonic():
+            try:
+                return self._known(schema_id)
+            except _NotFoundError:
+                if len(self._unknown_until) >= _CACHED_SCHEMAS:
+                    self._unknown_until.clear()
+                self._unknown_until[schema_id] = time.monotonic() + RETRY_UNKNOWN_SECONDS
+        return Fault("unknown_schema", f"names schema {schema_id}, which the registry lacks")
+
+    def _fetch(self, schema_id: int) -> AvroSchema | Fault | None:
+        entry = self._get(f"/schemas/ids/{schema_id}")
+        if entry.kind == "JSON":
+            return None
+        if entry.kind != "AVRO":
+            return Fault("unknown_schema", f"names schema {schema_id}, which is not Avro or JSON")
+        texts = self._with_references(entry, set())
+        try:
+            return AvroSchema(texts)
+        except ValueError as error:
+            return Fault("unknown_schema", f"names schema {schema_id}, which {error}")
+
+    def _with_references(self, entry: _Entry, seen: set[_Reference]) -> list[str]:
+        texts = []
+        for reference in entry.references or []:
+            if reference not in seen:
+                seen.add(reference)
+                subject = quote(reference.subject, safe="")
+                # A deleted version stays readable, as old messages still refer to it.
+                path = f"/subjects/{subject}/versions/{reference.version}?deleted=true"
+                texts += self._with_references(self._get(path), seen)
+        return [*texts, entry.text]
+
+    def _get(self, path: str) -> _Entry:
+        import httpx  # slow to import, and most configs have no registry
+
+        try:
+            response = httpx.get(
+                self._url + path,
+                headers={"Accept": "application/vnd.schemaregistry.v1+json"},
+                auth=self._credentials(),
+                verify=self._tls,
+                timeout=TIMEOUT_SECONDS,
+            )
+        except httpx.HTTPError as error:
+            raise self._unavailable(f"cannot be reached: {error}") from None
+        except OSError as error:
+            file = error.filename or self._config.ca_file
+            raise self._unavailable(
+                f"needs {file}, which cannot be read: {error.strerror}"
+            ) from None
+        if response.status_code in (401, 403):
+            raise self._unavailable("refuses the request: check `username` and the password")
+        try:
+            if response.is_success:
+                return _Entry.model_validate_json(response.content)
+            if _Refusal.model_validate_json(response.content).error_code in _NOT_FOUND_CODES:
+                raise _NotFoundError
+        except ValidationError:
+            pass  # a proxy's page, or a wrong `url`
+        raise self._unavailable(f"answers {response.status_code} with no schema")
+
+    @cached_property
+    def _tls(self) -> ssl.SSLContext:
+        return ssl.create_default_context(cafile=self._config.ca_file)
+
+    def _credentials(self) -> tuple[bytes, bytes] | None:
+        config = self._config
+        if config.username is None:
+            return None
+        if config.password_file is not None:
+            return config.username.encode(), config.password_file.read_bytes().rstrip(b"\r\n")
+        assert config.password is not None
+        return config.username.encode(), config.password.get_secret_value().encode()
+
+    def _unavailable(self, problem: str) -> RegistryUnavailableError:
+        return RegistryUnavailableError(f"the schema registry at {self._url} {problem}")

@@ -1,0 +1,177 @@
+"""What paths are followed in: the messages of a batch, or the rows inside them.
+
+A path is followed for the whole batch at once, and gives a column with None where the value is
+absent and a Fault where it cannot be had. Each part of a message is opened once, when first needed.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+from evald.config.paths import HEADERS, KEY, MESSAGE, ROW, TEXT, Path
+from evald.decode.messages import MessageReader, read_headers, read_texts
+from evald.decode.reasons import Fault
+from evald.decode.steps import take_step
+from evald.records import Records
+
+
+class Scope:
+    """Its entries are called rows, even where each is a whole message."""
+
+    def __init__(self, places: Sequence[int]) -> None:
+        self.places = places  # of each row's record in the batch
+        self.indexes: Sequence[int] = [0] * len(places)  # of each row in its message
+        self.siblings: Sequence[int] = [1] * len(places)  # rows in that message
+        self._columns: dict[Path, list[Any]] = {}
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def follow(self, path: Path) -> list[Any]:
+        """The column is shared, and must not be changed."""
+        path = self.resolve(path)
+        if path not in self._columns:
+            self._columns[path] = self._compute(path)
+        return self._columns[path]
+
+    def lacks(self, path: Path, row: int) -> bool:
+        """Whether a key on the way is not there at all, as against null or empty."""
+        path = self.resolve(path)
+        if not path.steps:
+            return False
+        holder, step = self.follow(path.parent)[row], path.steps[-1]
+        if isinstance(holder, Mapping):
+            return step not in holder
+        return holder is None and self.lacks(path.parent, row)
+
+    def has_key(self, key: str) -> bool:
+        """Whether any row has it."""
+        return key in self._keys
+
+    @cached_property
+    def _keys(self) -> set[str]:
+        rows = self.follow(Path(ROW))
+        if set(map(type, rows)) != {dict}:
+            rows = [row for row in rows if isinstance(row, dict)]
+        return set().union(*rows)
+
+    def keep(self, rows: Sequence[int]) -> Self:
+        if len(rows) < len(self):
+            self.places = pick(self.places, rows)
+            self.indexes = pick(self.indexes, rows)
+            self.siblings = pick(self.siblings, rows)
+            self._columns = {path: pick(column, rows) for path, column in self._columns.items()}
+        return self
+
+    def resolve(self, path: Path) -> Path:
+        return path
+
+    def _compute(self, path: Path) -> list[Any]:
+        return take_step(self.follow(path.parent), path.steps[-1], self.indexes)
+
+
+class Messages(Scope):
+    def __init__(self, records: Records, reader: MessageReader) -> None:
+        super().__init__(range(len(records)))
+        self._records = records
+        self._reader = reader
+
+    def resolve(self, path: Path) -> Path:
+        return Path(MESSAGE, path.steps) if path.root == ROW else path
+
+    def _compute(self, path: Path) -> list[Any]:
+        if path.steps:
+            return super()._compute(path)
+        records = self._records
+        if path.root == MESSAGE:
+            return self._reader.messages(self._kept(records.values))
+        if path.root == TEXT:
+            return read_texts(self._kept(records.values))
+        if path.root == KEY and records.keys is not None:
+            return list(map(self._reader.key, self._kept(records.keys)))
+        if path.root == HEADERS and records.headers is not None:
+            return read_headers(self._kept(records.headers))
+        return [None] * len(self)
+
+    def _kept(self, column: Sequence[Any]) -> Sequence[Any]:
+        return column if len(column) == len(self) else pick(column, self.places)
+
+
+class Table(Scope):
+    """Rows that are already maps. A column's name is matched ignoring case and outer spaces."""
+
+    def __init__(self, rows: Sequence[Any]) -> None:
+        super().__init__(range(len(rows)))
+        self._columns[Path(MESSAGE)] = list(rows)
+        self._spellings: dict[str, list[str]] = {}
+        for name in set().union(*rows):
+            self._spellings.setdefault(_folded(name), []).append(name)
+
+    def has_key(self, key: str) -> bool:
+        return _folded(key) in self._spellings
+
+    def has_column(self, path: Path) -> bool:
+        root, steps = self.resolve(path)
+        if root == MESSAGE and steps and isinstance(steps[0], str):
+            return self.has_key(steps[0])
+        return True  # it names none
+
+    def resolve(self, path: Path) -> Path:
+        if path.root not in (ROW, MESSAGE):
+            return path
+        steps = path.steps
+        if all(isinstance(step, str) for step in steps):
+            dotted = ".".join(map(str, steps))  # nested data is often flattened under such names
+            if steps and self.has_key(dotted):
+                steps = (dotted,)
+        if steps and isinstance(steps[0], str):
+            spellings = self._spellings.get(_folded(steps[0]), [])
+            if len(spellings) == 1:
+                steps = (spellings[0], *steps[1:])
+        return Path(MESSAGE, steps)
+
+    def _compute(self, path: Path) -> list[Any]:
+        if path.root != MESSAGE or not self.has_column(path):
+            return [None] * len(self)
+        if len(path.steps) > 1 or not isinstance(path.steps[0], str):
+            return super()._compute(path)
+        if path.steps[0] not in self._spellings[_folded(path.steps[0])]:
+            return [Fault("malformed", "could be any of several columns")] * len(self)
+        cells = super()._compute(path)
+        return [cell.strip() or None if type(cell) is str else cell for cell in cells]
+
+
+class Rows(Scope):
+    def __init__(self, messages: Scope, rows_by_message: Sequence[list[Any]]) -> None:
+        super().__init__(_spread(messages.places, rows_by_message))
+        self.indexes = [index for rows in rows_by_message for index in range(len(rows))]
+        self.siblings = _spread(list(map(len, rows_by_message)), rows_by_message)
+        self._columns[Path(ROW)] = [row for rows in rows_by_message for row in rows]
+        self._messages = messages
+
+    def lacks(self, path: Path, row: int) -> bool:
+        if path.varies_by_row:
+            return super().lacks(path, row)
+        return self._messages.lacks(path, self._message_at[self.places[row]])
+
+    @cached_property
+    def _message_at(self) -> dict[int, int]:
+        return {place: index for index, place in enumerate(self._messages.places)}
+
+    def _compute(self, path: Path) -> list[Any]:
+        if path.varies_by_row:
+            return super()._compute(path)
+        shared = self._messages.follow(path)
+        return [shared[self._message_at[place]] for place in self.places]
+
+
+def pick(column: Sequence[Any], rows: Sequence[int]) -> list[Any]:
+    return [column[row] for row in rows]
+
+
+def _spread(column: Sequence[int], rows_by_message: Sequence[list[Any]]) -> list[int]:
+    return [value for value, rows in zip(column, rows_by_message, strict=True) for _ in rows]
+
+
+def _folded(name: str) -> str:
+    return name.strip().casefold()

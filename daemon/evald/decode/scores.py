@@ -1,0 +1,85 @@
+"""What the model said: a `score`, or `probabilities` in any of their shapes."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evald.config.monitor import Monitor
+from evald.decode.fields import Fields, Mask, only
+from evald.decode.numbers import PROBABILITY, RAW_SCORE, Rule
+from evald.decode.plan import Plan
+from evald.decode.reasons import Fault, wrong_type
+from evald.decode.words import Vocabulary
+
+ROUNDING = 0.02
+
+
+def read_scores(fields: Fields, monitor: Monitor, plan: Plan) -> NDArray[np.float64]:
+    """One column for two classes, else one for each. NaN where a row has none."""
+    rule = PROBABILITY if monitor.score_type == "probability" else RAW_SCORE
+    positive = monitor.positive_index
+    if positive is None:
+        return _probabilities(fields, monitor, plan, rule, np.ones(len(fields), bool))
+    scores = fields.numbers("score", rule)
+    unscored = np.isnan(scores)
+    if unscored.any():
+        scores[unscored] = _probabilities(fields, monitor, plan, rule, unscored)[unscored, positive]
+    return scores[:, np.newaxis]
+
+
+def _probabilities(
+    fields: Fields, monitor: Monitor, plan: Plan, rule: Rule, wanted: Mask
+) -> NDArray[np.float64]:
+    width = len(monitor.classes)
+    if plan.class_fields:
+        table = np.column_stack([fields.numbers(name, rule, wanted) for name in plan.class_fields])
+        given = ~np.isnan(table)
+        for name, has in zip(plan.class_fields, given.T, strict=True):
+            fields.refuse(name, given.any(axis=1) & ~has, "missing_field", "is missing")
+    elif values := fields.values("probabilities"):
+        shaped = [_in_order(value, monitor, plan.classes) for value in only(values, wanted)]
+        absent = [None] * width
+        rows = fields.sift("probabilities", shaped, None)
+        cells, faults = rule.apply([cell for row in rows for cell in row or absent])
+        fields.blame("probabilities", {at // width: _of_item(f) for at, f in faults.items()})
+        table = np.array(cells, np.float64).reshape(-1, width)
+    else:
+        return np.full((len(fields), width), np.nan)
+    if rule is PROBABILITY:
+        is_off = np.abs(table.sum(axis=1) - 1) > ROUNDING + 1e-12  # never where there is a NaN
+        fields.refuse("probabilities", is_off, "out_of_range", "do not add up to 1")
+    return table
+
+
+def _in_order(value: Any, monitor: Monitor, classes: Vocabulary) -> list[Any] | Fault | None:
+    width = len(monitor.classes)
+    if value is None or isinstance(value, Fault):
+        return value
+    if isinstance(value, dict):
+        by_index = {} if len(value) != width else {classes.index(k): p for k, p in value.items()}
+        if by_index.keys() != set(range(width)):
+            return Fault("unknown_label", "is an object whose keys are not just the classes")
+        value = [by_index[index] for index in range(width)]
+    cells = value if isinstance(value, list) else [value]
+    if len(cells) == 1 and monitor.positive_index is not None:
+        return _of_positive(cells[0], monitor.positive_index)
+    if not isinstance(value, list):
+        return wrong_type(value, "a list or a map with one for each class")
+    if len(cells) != width:
+        return Fault("wrong_type", f"has {len(cells)} items for {width} classes")
+    return Fault("missing_field", "has a null item") if None in cells else cells
+
+
+def _of_positive(value: Any, positive: int) -> list[Any] | Fault:
+    """Many models give only the positive class's. Many others give a class in the same place."""
+    if type(value) is int or value in ("0", "1"):
+        return Fault(
+            "wrong_type",
+            "is one whole number, which may be a class: list its path as `predicted` or `score`",
+        )
+    return [None, value] if positive else [value, None]
+
+
+def _of_item(fault: Fault) -> Fault:
+    return Fault(fault.reason, f"has an item that {fault.problem}")

@@ -1,0 +1,50 @@
+"""What the daemon's loop asks of Kafka, or of anything else that it reads from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from evald.decode.columns import Events
+from evald.snapshot import Sample
+
+
+@dataclass(frozen=True)
+class Bookmark:
+    """How far one monitor has been read. It is stored with the events that it covers."""
+
+    clock: int  # NO_TIME at first
+    positions: Mapping[str, Any]  # the feed's own business: any plain data
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Records that were gone before they could be read."""
+
+    topic: str
+    records: int  # 0 where the number cannot be known
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """For one monitor, all events that arrived up to the bookmark's clock, and none later."""
+
+    monitor: str
+    events: Events
+    bookmark: Bookmark
+    gaps: list[Gap] = field(default_factory=list)  # each ended at or before this clock
+    health: list[Sample] = field(default_factory=list)  # replaces the last delivery's
+    problem: str | None = None  # why the monitor cannot be read just now
+
+
+class Feed(Protocol):
+    monitors: frozenset[str]  # those whose clock it drives
+
+    def start(self, bookmarks: Mapping[str, Bookmark]) -> None: ...
+
+    def poll(self, timeout_seconds: float) -> Delivery | None:
+        """Each monitor gets a few a second, even with no traffic and while it has a problem."""
+
+    def committed(self, bookmarks: Mapping[str, Bookmark]) -> None:
+        """These are now durable. It must not block."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,36 @@
+"""What the readers of files take, and what they give."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from evald.records import Records
+
+CHUNK_ROWS = 10_000
+
+
+def column_key(name: str) -> str:
+    """Case and outer spaces do not count in a column's name."""
+    return name.strip().casefold()
+
+
+@dataclass(frozen=True)
+class TableHints:
+    """What is known of a table before it is opened. Columns are given by their keys."""
+
+    columns: frozenset[str] = frozenset()  # the header is the row that names most of these
+    number_columns: frozenset[str] = frozenset()
+    delimiter: str | None = None
+    decimal: Literal[".", ","] | None = None
+    skip_rows: int | None = None
+    time_columns: frozenset[str] = frozenset()
+
+
+class BrokenRow(NamedTuple):
+    line: int
+    cause: str
+
+
+@dataclass(frozen=True)
+class Chunk:
+    records: Records
+    broken: list[BrokenRow] = field(default_factory=list)

@@ -1,0 +1,35 @@
+"""What a source's config says about the table that it reads."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from evald.config.locators import paths_of
+from evald.config.paths import MESSAGE, ROW, Path, parse_path
+from evald.config.source import FIELDS, Source
+from evald.files.chunk import TableHints, column_key
+
+_NUMBERS = ("score", "probabilities", "weight", "amount", "label", "predicted")
+
+
+def table_hints(source: Source, stream: str, slices: Sequence[str]) -> TableHints:
+    source = source.with_preset(stream)
+    fields = [*FIELDS[stream], *(slices if stream == "predictions" else ())]
+    read = [*_paths(source, fields), *map(parse_path, source.where)]
+    # A cell that a path goes on to open, as with `.csv()`, is not one number.
+    numbers = [path for path in _paths(source, _NUMBERS) if len(path.steps) == 1]
+    layout = (source.delimiter, source.decimal, source.skip_rows)
+    times = _paths(source, ["time", "trained_until"])
+    return TableHints(_columns(read), _columns(numbers), *layout, _columns(times))
+
+
+def _paths(source: Source, fields: Iterable[str]) -> Iterator[Path]:
+    for name in fields:
+        if name not in source.fields:
+            yield Path(ROW, (name,))
+        elif found := source.fields[name]:
+            for locator in found.values() if isinstance(found, dict) else [found]:
+                yield from paths_of(locator)
+
+
+def _columns(paths: Iterable[Path]) -> frozenset[str]:
+    firsts = [path.steps[0] for path in paths if path.root in (ROW, MESSAGE) and path.steps]
+    return frozenset(column_key(step) for step in firsts if isinstance(step, str))

@@ -1,0 +1,57 @@
+"""The ids in order of arrival, so that expiry costs in proportion to what expires."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evald.decode.columns import Rows
+from evald.state.shelf import Shelf
+
+_DUE = np.dtype([("arrival", "<i8"), ("id", "V16")])
+
+
+class ExpiryQueue:
+    """Numbered chunks in the store. Arrivals never go back, so the oldest is always in front."""
+
+    def __init__(self, shelf: Shelf) -> None:
+        self._shelf = shelf
+        self._front: int = shelf.get("front", 0)
+        self._dropped: int = shelf.get("dropped", 0)  # from the front chunk
+        self._end: int = shelf.get("end", 0)
+        self._read: dict[int, Rows] = {}
+
+    def push(self, arrivals: NDArray[np.int64], ids: NDArray[np.void]) -> None:
+        if len(ids):
+            chunk = {"gaps": np.diff(arrivals, prepend=0), "ids": ids.tobytes()}  # gaps compress
+            self._shelf.put(f"{self._end:016x}", chunk)
+            self._end += 1
+
+    def peek(self, before: int, most: int) -> Rows:
+        """The oldest, as far as they arrived before an instant."""
+        parts = [np.empty(0, _DUE)]
+        for number in range(self._front, self._end):
+            chunk = self._chunk(number)[self._dropped if number == self._front else 0 :]
+            if chunk["arrival"][0] >= before or most == 0:
+                break
+            parts.append(chunk[: min(most, int(np.searchsorted(chunk["arrival"], before)))])
+            most -= len(parts[-1])
+        return np.concatenate(parts)
+
+    def drop(self, count: int) -> None:
+        self._dropped += count
+        while self._dropped and self._dropped >= len(self._chunk(self._front)):
+            self._dropped -= len(self._read.pop(self._front))
+            self._shelf.delete(f"{self._front:016x}")
+            self._front += 1
+
+    def save(self) -> None:
+        self._shelf.put("front", self._front)
+        self._shelf.put("dropped", self._dropped)
+        self._shelf.put("end", self._end)
+
+    def _chunk(self, number: int) -> Rows:
+        if number not in self._read:
+            stored = self._shelf.get(f"{number:016x}")
+            chunk = self._read[number] = np.empty(len(stored["gaps"]), _DUE)
+            chunk["arrival"] = np.cumsum(stored["gaps"])
+            chunk["id"] = np.frombuffer(stored["ids"], "V16")
+        return self._read[number]

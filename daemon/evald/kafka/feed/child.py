@@ -1,0 +1,72 @@
+"""The process that reads Kafka. It ends when its parent's end of the pipe closes, for any reason.
+
+Each monitor has a thread and connections of its own, so that its troubles hold up no other.
+"""
+
+import gc
+import logging
+import os
+import pickle
+import signal
+import sys
+import threading
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from queue import Queue
+
+from evald import logs
+from evald.kafka.feed.group import OffsetCopier
+from evald.kafka.feed.reader import MonitorReader
+
+log = logging.getLogger("evald.kafka.feed")
+
+_LAST_COPY_SECONDS = 1
+
+
+def main(pipe: Connection) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd sends it to the parent as well
+    config, bookmarks, log_settings = pipe.recv()
+    logs.configure(**log_settings)
+    threading.excepthook = _die
+    gc.freeze()
+    gc.set_threshold(100_000)  # records come by the ten thousand, and form no cycles
+
+    outbox: Queue[bytes] = Queue(maxsize=1)
+    threading.Thread(target=_send, args=(outbox, pipe)).start()
+    for name, bookmark in bookmarks.items():
+        reader = MonitorReader(name, config, config.kafka, bookmark)
+        threading.Thread(target=_read, args=(reader, outbox)).start()
+
+    copier = OffsetCopier(config, config.kafka)
+    copier.start()
+    with suppress(EOFError, OSError):
+        while True:
+            copier.durable = pipe.recv()
+    copier.finish(_LAST_COPY_SECONDS)
+
+
+def _read(reader: MonitorReader, outbox: Queue[bytes]) -> None:
+    for delivery in reader.deliveries():
+        outbox.put(pickle.dumps(delivery, pickle.HIGHEST_PROTOCOL))
+
+
+def _send(outbox: Queue[bytes], pipe: Connection) -> None:
+    with suppress(OSError):  # the parent is gone, as the main thread will see
+        while True:
+            pipe.send_bytes(outbox.get())
+
+
+def _die(failure: threading.ExceptHookArgs) -> None:
+    log.critical("reading Kafka failed", exc_info=failure.exc_value)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    try:
+        main(Connection(int(sys.argv[1])))
+    except EOFError:
+        pass  # the parent died before it said what to read
+    except Exception:
+        log.critical("reading Kafka failed", exc_info=True)
+        os._exit(1)
+    os._exit(0)  # the threads may be in the middle of a request, and have nothing to save

@@ -1,0 +1,56 @@
+"""Keeps each monitor's consumer group close to its durable offsets, for lag dashboards."""
+
+import logging
+import threading
+from collections import Counter
+from collections.abc import Mapping
+
+from evald.config.kafka import Kafka
+from evald.config.root import Config
+from evald.feed import Bookmark
+from evald.kafka.cluster import Cluster
+from evald.kafka.commits import commit
+from evald.kafka.feed.lanes import stored_offsets, streams_by_topic
+from evald.kafka.problems import UnreadableError
+
+log = logging.getLogger(__name__)
+
+_EVERY_SECONDS = 5
+# A new cluster refuses once while it sets up its groups, which is not worth a warning.
+_FAILURES_BEFORE_A_WARNING = 3
+
+
+class OffsetCopier(threading.Thread):
+    def __init__(self, config: Config, kafka: Kafka) -> None:
+        super().__init__()
+        self.durable: Mapping[str, Bookmark] = {}
+        self._monitors = config.monitors
+        self._group_id = kafka.group_id
+        self._cluster = Cluster(kafka)
+        self._failures: Counter[str] = Counter()
+        self._finishing = threading.Event()
+
+    def run(self) -> None:
+        finishing = self._group_id is None
+        while not finishing:
+            finishing = self._finishing.wait(_EVERY_SECONDS)
+            for monitor, bookmark in self.durable.items():
+                self._copy(monitor, bookmark)
+
+    def finish(self, timeout_seconds: float) -> None:
+        self._finishing.set()
+        self.join(timeout_seconds)
+
+    def _copy(self, monitor: str, bookmark: Bookmark) -> None:
+        group = f"{self._group_id}.{monitor}"
+        offsets = stored_offsets(bookmark.positions, streams_by_topic(self._monitors[monitor]))
+        if not offsets:
+            return
+        try:
+            commit(self._cluster, group, offsets)
+            self._failures[group] = 0
+        except UnreadableError as error:
+            self._failures[group] += 1
+            if self._failures[group] == _FAILURES_BEFORE_A_WARNING:
+                message = "cannot copy offsets to the group %s, which only lag dashboards need: %s"
+                log.warning(message, group, error)

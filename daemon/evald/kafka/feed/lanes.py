@@ -1,0 +1,190 @@
+"""One monitor's partitions, as lanes of an aligner.
+
+Positions are stored as {topic: {"id": ..., "partitions": [{"offset", "epoch", "lost"}, ...]}}.
+`lost` is there for a gap that was skipped and is not yet delivered, so a crash cannot hide it.
+A topic that leaves the config keeps its entry, and so is not read twice if it comes back.
+"""
+
+import logging
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from evald.config.monitor import Monitor, Stream
+from evald.feed import Bookmark, Gap
+from evald.join.align import Aligner
+from evald.kafka.cluster import Cluster, Topic
+from evald.kafka.fetching import earliest_offsets, end_offsets, fetch
+from evald.kafka.partition import Partition, Skip, partitions_of
+from evald.kafka.problems import check
+from evald.records import Records
+from evald.times import wall_clock
+
+log = logging.getLogger(__name__)
+
+RELEASE_RECORDS = 16_000
+_FETCH_BYTES = 16 * 2**20  # shared among the partitions, as are the records
+_LEAST_RECORDS_EACH = 100
+_LEAST_BYTES_EACH = 2**15
+_MOST_BYTES_EACH = 2**20
+
+
+@dataclass
+class _OpenGap:
+    lost: int
+    ends: int | None = None  # the arrival at which the lane goes on, once that is known
+
+
+class Lanes:
+    def __init__(self, name: str, monitor: Monitor, cluster: Cluster, bookmark: Bookmark) -> None:
+        self._name = name
+        self._cluster = cluster
+        self._streams = streams_by_topic(monitor)
+        self._stored = bookmark.positions
+        self._aligner = Aligner(bookmark.clock)
+        self._topics: dict[str, list[Partition]] = {}
+        self._gaps: dict[Partition, _OpenGap] = {}
+        self._former_ids: set[str] = set()
+
+    @property
+    def partitions(self) -> list[Partition]:
+        return [partition for topic in self._topics.values() for partition in topic]
+
+    @property
+    def is_behind(self) -> bool:
+        return any(partition.is_behind for partition in self.partitions)
+
+    def survey(self) -> None:
+        """Learns of leaders, new partitions and recreated topics, and where each partition ends."""
+        for topic in self._cluster.describe(self._streams):
+            check(topic.error_code, topic.name)
+            if str(topic.id) not in self._former_ids:  # one broker may be behind on the news
+                self._follow(topic)
+        for partition, end in end_offsets(self._cluster, self.partitions).items():
+            partition.end = end
+
+    def read(self) -> bool:
+        """Tops up each lane that is not ahead. Returns whether any moved."""
+        partitions = self.partitions
+        size = min(max(_FETCH_BYTES // len(partitions), _LEAST_BYTES_EACH), _MOST_BYTES_EACH)
+        count = max(RELEASE_RECORDS // len(partitions), _LEAST_RECORDS_EACH)
+        for partition in partitions:
+            if partition.skip and not self._aligner.held(partition.name):
+                self._skip(partition, partition.skip)
+        fetch(self._cluster, [p for p in partitions if not p.has_batches and not p.skip], size)
+
+        offsets = [partition.offset for partition in partitions]
+        for partition in partitions:
+            while partition.has_batches and self._aligner.wants(partition.name):
+                self._aligner.offer(partition.name, partition.take(count, size), wall_clock())
+            if partition.caught_up_at is not None:
+                self._aligner.caught_up(partition.name, partition.caught_up_at)
+            self._date_gap(partition)
+        for partition in partitions:
+            partition.check_progress()
+        return offsets != [partition.offset for partition in partitions]
+
+    def release(self) -> tuple[dict[str, Records], list[Gap], Bookmark]:
+        """The next records by lane, the gaps that they end, and the bookmark that covers both."""
+        knows_every_lane = len(self._topics) == len(self._streams)
+        released = self._aligner.release(RELEASE_RECORDS, self._stop()) if knows_every_lane else {}
+        clock = self._aligner.clock
+        ended = [p for p, gap in self._gaps.items() if gap.ends is not None and gap.ends <= clock]
+        gaps = [Gap(partition.topic, self._gaps.pop(partition).lost) for partition in ended]
+        positions = {name: self._position(name) for name in self._topics}
+        return released, gaps, Bookmark(clock, {**self._stored, **positions})
+
+    def lags(self, bookmark: Bookmark) -> dict[str, int]:
+        return {
+            topic: sum(
+                max(0, partition.end - offset)
+                for partition, offset in zip(self._topics[topic], offsets, strict=False)
+            )
+            for topic, offsets in stored_offsets(bookmark.positions, self._topics).items()
+        }
+
+    def _follow(self, topic: Topic) -> None:
+        name = topic.name
+        known = self._position(name) if name in self._topics else self._stored.get(name)
+        if known and topic.id and known["id"] not in (None, str(topic.id)):
+            self._begin(topic)
+            self._former_ids.add(known["id"])
+            lost = sum(place.get("lost", 0) for place in known["partitions"])
+            self._gaps[self._topics[name][0]] = _OpenGap(lost)
+            log.warning("%s: gap in %s: it was recreated, and is read anew", self._name, name)
+        elif not known:
+            self._begin(topic)
+        elif name not in self._topics:
+            for index, place in enumerate(known["partitions"]):
+                partition = Partition(name, topic.id, index, place["offset"], place["epoch"])
+                self._add(partition)
+                if "lost" in place:
+                    self._gaps[partition] = _OpenGap(place["lost"])
+
+        for index in range(len(self._topics[name]), len(topic.leaders)):
+            log.info("%s: %s has a new partition, %d", self._name, name, index)
+            self._add(Partition(name, topic.id, index, 0))
+        for partition, leader in zip(self._topics[name], topic.leaders, strict=False):
+            partition.leader = leader
+
+    def _begin(self, topic: Topic) -> None:
+        starts = earliest_offsets(self._cluster, partitions_of(topic))
+        for former in self._topics.pop(topic.name, []):
+            self._aligner.remove(former.name)
+            self._gaps.pop(former, None)
+        for partition in sorted(starts, key=lambda p: p.index):
+            partition.seek(starts[partition])
+            self._add(partition)
+        log.info("%s: reading %s from its start", self._name, topic.name)
+
+    def _add(self, partition: Partition) -> None:
+        self._topics.setdefault(partition.topic, []).append(partition)
+        self._aligner.add(partition.name, self._streams[partition.topic])
+
+    def _skip(self, partition: Partition, skip: Skip) -> None:
+        message = "%s: gap in %s: %s; going on from offset %d instead of %d"
+        log.warning(message, self._name, partition.name, skip.why, skip.to_offset, partition.offset)
+        earlier = self._gaps.get(partition, _OpenGap(0))
+        self._gaps[partition] = _OpenGap(earlier.lost + skip.lost)
+        partition.seek(skip.to_offset)
+
+    def _date_gap(self, partition: Partition) -> None:
+        if (gap := self._gaps.get(partition)) and gap.ends is None:
+            arrivals = self._aligner.held(partition.name).arrivals
+            gap.ends = arrivals[0] if arrivals else partition.caught_up_at
+
+    def _stop(self) -> int | None:
+        """A gap is dated by its delivery, so the clock stops just short of its end, then on it."""
+        ends = [gap.ends for gap in self._gaps.values() if gap.ends is not None]
+        if not ends:
+            return None
+        return min(ends) if self._aligner.clock >= min(ends) - 1 else min(ends) - 1
+
+    def _position(self, topic: str) -> dict[str, Any]:
+        places = []
+        for partition in self._topics[topic]:
+            held = self._aligner.held(partition.name)
+            offset = held.positions[0] if held else partition.offset
+            place = {"offset": offset, "epoch": partition.epoch_before(offset)}
+            if gap := self._gaps.get(partition):
+                place["lost"] = gap.lost
+            places.append(place)
+        topic_id = self._topics[topic][0].topic_id
+        return {"id": topic_id and str(topic_id), "partitions": places}
+
+
+def streams_by_topic(monitor: Monitor) -> dict[str, set[Stream]]:
+    streams = defaultdict(set)
+    for stream, source in monitor.sources:
+        for topic in source.topic:
+            streams[topic].add(stream)
+    return dict(streams)
+
+
+def stored_offsets(positions: Mapping[str, Any], topics: Collection[str]) -> dict[str, list[int]]:
+    return {
+        topic: [place["offset"] for place in positions[topic]["partitions"]]
+        for topic in topics
+        if topic in positions
+    }

@@ -1,0 +1,103 @@
+"""One monitor's loop: read, release, decode, deliver, and say what is wrong meanwhile."""
+
+import logging
+import time
+from collections.abc import Generator, Iterator
+
+from evald.config.kafka import Kafka
+from evald.config.root import Config
+from evald.decode.columns import Events
+from evald.decode.decoder import Decoder
+from evald.decode.registry import RegistryUnavailableError
+from evald.feed import Bookmark, Delivery, Gap
+from evald.kafka.cluster import Cluster
+from evald.kafka.feed.health import health
+from evald.kafka.feed.lanes import RELEASE_RECORDS, Lanes
+from evald.kafka.problems import UnreadableError
+from evald.records import Records
+from evald.times import wall_clock
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.25  # once caught up, the clock trails the wall by about this much
+_SURVEY_SECONDS = 2
+_GRACE_SECONDS = 2  # a change of leader takes less, and is no problem
+_RETRY_SECONDS = 1
+
+
+class MonitorReader:
+    def __init__(self, name: str, config: Config, kafka: Kafka, bookmark: Bookmark) -> None:
+        self._name = name
+        self._monitor = monitor = config.monitors[name]
+        self._decoders: dict[str, list[Decoder]] = {}
+        for stream, source in monitor.sources:
+            decoder = Decoder(monitor, stream, source, config.schema_registry)
+            for topic in dict.fromkeys(source.topic):
+                self._decoders.setdefault(topic, []).append(decoder)
+        self._lanes = Lanes(name, monitor, Cluster(kafka), bookmark)
+        self._bookmark = bookmark
+        self._survey_at = 0.0
+        self._failing_since: float | None = -_GRACE_SECONDS  # a first failure gets no grace
+        self._kafka_problem: str | None = None
+        self._logged: str | None = None
+
+    def deliveries(self) -> Iterator[Delivery]:
+        while True:
+            started = time.monotonic()
+            moved = self._read()
+            released, gaps, bookmark = self._lanes.release()
+            events = yield from self._decode_patiently(released)
+            self._bookmark = bookmark
+            yield self._delivery(events, gaps, self._kafka_problem)
+
+            count = sum(map(len, released.values()))
+            if self._kafka_problem:
+                time.sleep(_RETRY_SECONDS)
+            elif count < RELEASE_RECORDS and not ((moved or count) and self._lanes.is_behind):
+                time.sleep(max(0, started + _POLL_SECONDS - time.monotonic()))
+
+    def _read(self) -> bool:
+        """Returns whether any partition moved."""
+        started = time.monotonic()
+        try:
+            if self._failing_since is not None or started >= self._survey_at:
+                self._lanes.survey()
+                self._survey_at = started + _SURVEY_SECONDS
+            moved = self._lanes.read()
+        except UnreadableError as error:
+            if self._failing_since is None:
+                self._failing_since = started
+            if time.monotonic() - self._failing_since >= _GRACE_SECONDS:
+                self._kafka_problem = str(error)
+            return False
+        self._failing_since = self._kafka_problem = None
+        return moved
+
+    def _decode_patiently(self, released: dict[str, Records]) -> Generator[Delivery, None, Events]:
+        while True:
+            try:
+                return self._decode(released)
+            except RegistryUnavailableError as error:
+                yield self._delivery(Events.none(self._monitor), [], str(error))
+                time.sleep(_RETRY_SECONDS)
+                self._read()  # keeps the lag true
+
+    def _decode(self, released: dict[str, Records]) -> Events:
+        now = wall_clock()
+        parts = [
+            decoder.decode(records, now)
+            for lane, records in released.items()
+            for decoder in self._decoders[lane.partition("/")[0]]
+        ]
+        return Events.concatenate(parts) if parts else Events.none(self._monitor)
+
+    def _delivery(self, events: Events, gaps: list[Gap], problem: str | None) -> Delivery:
+        if problem != self._logged:
+            if problem:
+                log.warning("%s: %s", self._name, problem)
+            else:
+                log.info("%s: reading again", self._name)
+            self._logged = problem
+        # A lag that cannot be measured is left out: the last one known would read as good news.
+        lags = self._lanes.lags(self._bookmark) if self._failing_since is None else {}
+        return Delivery(self._name, events, self._bookmark, gaps, health(problem, lags), problem)

@@ -1,0 +1,125 @@
+"""How far one partition has been read, and what its leader last said about it."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from evald.kafka.batches import Batch, as_columns, read_batches
+from evald.kafka.cluster import Leader, Topic
+from evald.kafka.problems import UnreadableError
+from evald.records import Records
+from evald.times import MINUTE
+
+NO_EPOCH = -1
+_READS_OF_A_CORRUPT_BATCH = 3
+# Brokers let no transaction stay open for longer, unless they are told to.
+STUCK_AFTER = 15 * MINUTE
+
+
+class Skip(NamedTuple):
+    """Reading cannot go on from where it is."""
+
+    to_offset: int
+    lost: int  # 0 if the number cannot be known
+    why: str
+
+
+class Partition:
+    def __init__(
+        self, topic: str, topic_id: UUID | None, index: int, offset: int, epoch: int = NO_EPOCH
+    ) -> None:
+        self.topic, self.topic_id, self.index = topic, topic_id, index
+        self.name = f"{topic}/{index}"
+        self.leader: Leader | None = None
+        self.offset = offset  # the next to take
+        self.end = offset  # the latest high watermark known
+        self.caught_up_at: int | None = None  # by the last fetch, if all of it has been taken
+        self.skip: Skip | None = None  # nothing is read until `seek` is called
+        self.last_served = 0
+        self._epochs = {-1: epoch}  # by the offset at which each began
+        self._batches: Iterator[Batch] | None = None
+        self._asked_at = 0
+        self._fetched_end = offset
+        self._stable_end = offset  # where the oldest open transaction begins, or else the end
+        self._corrupt_reads = 0
+        self._stuck_since: int | None = None
+
+    @property
+    def has_batches(self) -> bool:
+        return self._batches is not None
+
+    @property
+    def is_behind(self) -> bool:
+        return self.offset < self._stable_end
+
+    def check_progress(self) -> None:
+        if self._stuck_since is not None and self._asked_at - self._stuck_since > STUCK_AFTER:
+            why = "the broker sends nothing" if self.is_behind else "a transaction is still open"
+            raise UnreadableError(f"{self.name} cannot be read past offset {self.offset}: {why}")
+
+    def epoch_before(self, offset: int) -> int:
+        """With this, a broker can tell whether its log is still the one that was read."""
+        return self._epochs[max(start for start in self._epochs if start < offset)]
+
+    def seek(self, offset: int) -> None:
+        self.offset, self._epochs = offset, {-1: NO_EPOCH}
+        self.skip = self._batches = self.caught_up_at = None
+        self._corrupt_reads = 0
+
+    def accept(self, answer: Any, asked_at: int) -> None:
+        """Keeps the answer to a fetch from `offset` that was sent at this time."""
+        self.end = self._fetched_end = answer.high_watermark
+        self._stable_end = answer.last_stable_offset
+        self._asked_at, self.caught_up_at = asked_at, None
+        self._batches = read_batches(self.name, answer)
+        if answer.records:
+            self.last_served = asked_at
+
+    def take(self, enough_records: int, enough_bytes: int) -> Records:
+        """Whole batches of what was fetched, until there are enough or no more."""
+        records: list[Any] = []
+        size = 0
+        while self._batches and len(records) < enough_records and size < enough_bytes:
+            batch = next(self._batches, None)
+            if batch is None:
+                self._meet_end()
+            elif batch.records is None:
+                self._meet_corruption(batch)
+            elif batch.next_offset > self.offset:
+                fresh = batch.records
+                if batch.first_offset < self.offset:
+                    fresh = [record for record in fresh if record.offset >= self.offset]
+                size += sum([record.size_in_bytes for record in fresh])
+                records += fresh
+                self._pass(batch)
+        return as_columns(self.name, records)
+
+    def _pass(self, batch: Batch) -> None:
+        if batch.epoch != next(reversed(self._epochs.values())):
+            self._epochs[batch.first_offset] = batch.epoch
+        self.offset = batch.next_offset
+        self._corrupt_reads, self._stuck_since = 0, None
+
+    def _meet_end(self) -> None:
+        self._batches = None
+        # Not the stable end: behind an open transaction there are records that have arrived.
+        if self.offset >= self._fetched_end:
+            self.caught_up_at, self._stuck_since = self._asked_at, None
+        elif self._stuck_since is None:
+            self._stuck_since = self._asked_at
+
+    def _meet_corruption(self, batch: Batch) -> None:
+        """The damage may have happened on the way, so the batch is first fetched again."""
+        self._batches = None
+        self._corrupt_reads += 1
+        if self._corrupt_reads >= _READS_OF_A_CORRUPT_BATCH:
+            after = max(min(batch.next_offset, self.end), self.offset + 1)
+            self.skip = Skip(after, after - self.offset, "a batch is corrupt")
+
+
+def partitions_of(topic: Topic) -> list[Partition]:
+    """Each at offset 0."""
+    partitions = [Partition(topic.name, topic.id, i, 0) for i in range(len(topic.leaders))]
+    for partition, leader in zip(partitions, topic.leaders, strict=True):
+        partition.leader = leader
+    return partitions

@@ -1,1 +1,0 @@
-"""Kafka, files and HTTP, read into batches of undecoded records."""

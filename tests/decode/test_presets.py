@@ -1,0 +1,226 @@
+"""Each preset, from raw messages to the scrape."""
+
+import base64
+import json
+
+import pytest
+
+from evald.decode.reasons import REASONS
+from tests.decode.decoding import (
+    accepted,
+    confusion,
+    has_ids,
+    instant,
+    outcomes,
+    predictions,
+    records,
+    rejected,
+    scrape,
+)
+
+# One true negative, two false positives, three false negatives and four true positives.
+CASES = [(0, 0.25), *[(0, 0.75)] * 2, *[(1, 0.125)] * 3, *[(1, 0.875)] * 4]
+MATRIX = [[1, 2], [3, 4]]
+AUC = 12 / 21
+TIME = "2026-05-31T08:00:00Z"
+
+
+def assert_whole(scraped, **labels):
+    assert confusion(scraped, **labels) == MATRIX
+    assert scraped.value("evald_roc_auc", **labels) == pytest.approx(AUC)
+    for stream in ("predictions", "outcomes"):
+        assert scraped.value("evald_waiting_events", stream=stream) == 0
+        for reason in REASONS:
+            assert scraped.value("evald_rejected_events_total", stream=stream, reason=reason) == 0
+
+
+def labels(spell_id=str):
+    return records(*({"id": spell_id(n), "label": y} for n, (y, _) in enumerate(CASES)))
+
+
+def in_base64(text):
+    return base64.b64encode(text.encode()).decode()
+
+
+def capture(data, encoding, content_type, **metadata):
+    output = {"observedContentType": content_type, "mode": "OUTPUT"}
+    return {
+        "captureData": {"endpointOutput": output | {"data": data, "encoding": encoding}},
+        "eventMetadata": {"eventId": "made-by-aws", "inferenceTime": TIME} | metadata,
+        "eventVersion": "0",
+    }
+
+
+def ground_truth(event_id, data):
+    return {
+        "groundTruthData": {"data": data, "encoding": "CSV"},
+        "eventMetadata": {"eventId": event_id},
+        "eventVersion": "0",
+    }
+
+
+SAGEMAKER = {"predictions": {"format": "sagemaker"}, "outcomes": {"format": "sagemaker"}}
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        lambda p: (f"{p}\n", "CSV", "text/csv; charset=utf-8"),
+        lambda p: (f"{1 - p},{p}", "CSV", "text/csv"),
+        lambda p: (json.dumps({"predictions": [{"score": p}]}), "JSON", "application/json"),
+        lambda p: (json.dumps({"probabilities": [1 - p, p]}), "JSON", "application/json"),
+        lambda p: (json.dumps([[1 - p, p]]), "JSON", "application/json"),
+        lambda p: (in_base64(f"{1 - p},{p}"), "BASE64", "text/csv; charset=utf-8"),
+        lambda p: (in_base64(json.dumps({"score": p})), "BASE64", "application/json"),
+    ],
+)
+def test_sagemaker(output):
+    captures = [capture(*output(p), inferenceId=f"i{n}") for n, (_, p) in enumerate(CASES)]
+    truths = [ground_truth(f"i{n}", str(y)) for n, (y, _) in enumerate(CASES)]
+    assert_whole(scrape(SAGEMAKER, records(*captures), records(*truths)))
+
+
+def test_sagemaker_with_many_lines_under_its_own_event_id():
+    batch = capture("\n".join(str(p) for _, p in CASES), "CSV", "text/csv")
+    truth = ground_truth("made-by-aws", "\n".join(str(y) for y, _ in CASES))
+    assert_whole(scrape(SAGEMAKER, records(batch), records(truth)))
+
+
+def test_the_users_fields_override_a_presets():
+    fields = {"predicted": "$row[0]", "score": "$row[1]", "version": {"value": "blue"}}
+    source = {"format": "sagemaker", "fields": fields}
+    events = predictions(capture("0,0.75", "CSV", "text/csv"), source=source)
+    event = accepted(events)
+    assert (event["decision"], event["scores"]) == (0, [0.75])
+    assert event["time"] == instant(2026, 5, 31, 8)
+    assert list(events.names.values()) == ["blue"]
+
+
+KSERVE = {"predictions": {"format": "kserve"}}
+KSERVE_TYPE = "org.kubeflow.serving.inference."
+
+
+@pytest.mark.parametrize("prefix", ["ce-", "ce_"], ids=["http", "kafka"])
+def test_kserve_v1(prefix):
+    messages, headers = [], []
+    for n, (_, p) in enumerate(CASES):
+        messages += [{"instances": [[6.8, 2.8]]}, {"predictions": [[1 - p, p]]}]
+        for kind in ("request", "response"):
+            attributes = {"type": KSERVE_TYPE + kind, "id": str(n), "time": TIME}
+            headers.append({prefix + name: value for name, value in attributes.items()})
+    scraped = scrape(KSERVE, records(*messages, headers=headers), labels())
+    assert_whole(scraped)
+    assert scraped.value("evald_skipped_records_total", stream="predictions") == len(CASES)
+
+
+def v2_response():
+    flat = [cell for _, p in CASES for cell in (1 - p, p)]
+    outputs = [
+        {"name": "predict", "shape": [10, 1], "datatype": "INT64", "data": [0] * 10},
+        {"name": "predict_proba", "shape": [10, 2], "datatype": "FP32", "data": flat},
+    ]
+    return {"model_name": "fraud", "model_version": "7", "id": "batch", "outputs": outputs}
+
+
+def test_kserve_v2():
+    headers = {"ce-type": KSERVE_TYPE + "response", "ce-id": "made-by-the-logger"}
+    scraped = scrape(KSERVE, records(v2_response(), headers=[headers]), labels("batch#{}".format))
+    assert_whole(scraped, version="7")
+
+
+def test_kserve_as_structured_cloudevents():
+    envelope = {"specversion": "1.0", "id": "made-by-the-logger", "time": TIME}
+    request = envelope | {"type": KSERVE_TYPE + "request", "data": {"inputs": []}}
+    response = envelope | {"type": KSERVE_TYPE + "response", "data": v2_response()}
+    assert_whole(scrape(KSERVE, records(request, response), labels("batch#{}".format)), version="7")
+
+
+def test_kserve_classes_are_not_taken_for_scores():
+    batch = records({"predictions": [1]}, headers=[{"ce-id": "a"}])
+    assert "`predicted`" in rejected(predictions(batch, source={"format": "kserve"})).cause
+    source = {"format": "kserve", "fields": {"predicted": "$row"}}
+    assert accepted(predictions(batch, source=source))["decision"] == 1
+
+
+SELDON = {"predictions": {"format": "seldon"}, "outcomes": {"format": "seldon"}}
+
+
+@pytest.mark.parametrize("prefix", ["", "ce-"], ids=["kafka", "http"])
+@pytest.mark.parametrize(
+    "data",
+    [lambda row: {"ndarray": [row]}, lambda row: {"tensor": {"shape": [1, 2], "values": row}}],
+)
+def test_seldon_with_all_types_in_one_topic(prefix, data):
+    messages, headers = [], []
+    for n, (y, p) in enumerate(CASES):
+        bodies = {
+            "inference.request": {"data": data([5.1, 3.5])},
+            "inference.response": {"data": {"names": ["t:0", "t:1"]} | data([1 - p, p])},
+            "feedback": {"truth": {"data": data([1 - y, y])}, "reward": 0},
+        }
+        for kind, body in bodies.items():
+            named = {"type": f"io.seldon.serving.{kind}", "requestid": str(n), "endpoint": "canary"}
+            messages.append(body)
+            headers.append({prefix + name: value for name, value in named.items()})
+    topic = records(*messages, headers=headers)
+    assert_whole(scrape(SELDON, topic, topic), version="canary")
+
+
+def test_seldon_feedback_names_its_prediction_and_may_give_a_plain_class():
+    feedback = {"response": {"meta": {"puid": "p"}}, "truth": {"data": {"ndarray": [1]}}}
+    batch = records(feedback, headers=[{"requestid": "of-the-feedback"}])
+    events = outcomes(batch, source={"format": "seldon"})
+    assert has_ids(events.outcomes, "p")
+    assert accepted(events)["label"] == 1
+
+
+def connect_schema():
+    loss = {"type": "bytes", "name": "org.apache.kafka.connect.data.Decimal"}
+    columns = [
+        {"field": "txn", "type": "int64"},
+        {"field": "verdict", "type": "string"},
+        {"field": "loss", "parameters": {"scale": "2"}} | loss,
+    ]
+    images = [{"field": side, "type": "struct", "fields": columns} for side in ("before", "after")]
+    return {"type": "struct", "fields": [*images, {"field": "op", "type": "string"}]}
+
+
+def change(op, second, before=None, after=None):
+    source = {"table": "disputes", "ts_ms": instant(2026, 5, 31, 8, 0, second) // 1000}
+    return {"before": before, "after": after, "op": op, "source": source}
+
+
+def dispute(txn, verdict):
+    return {"txn": txn, "verdict": verdict, "loss": "MDk="}  # 0x3039 is 12,345
+
+
+@pytest.mark.parametrize(
+    ("wrap", "amount"),
+    [
+        (lambda payload: {"schema": connect_schema(), "payload": payload}, "loss"),
+        (lambda payload: payload, "loss.decimal(2)"),
+    ],
+    ids=["with schemas", "without"],
+)
+def test_debezium(wrap, amount):
+    scores = [change("c", 0, after={"id": n, "score": p}) for n, (_, p) in enumerate(CASES)]
+    scores += [change("r", 0, after={"id": 99, "score": 0.5}), change("d", 9, before={"id": 0})]
+    changes = [change("c", 1, after=dispute(n, "0")) for n in [*range(len(CASES)), 99]]
+    changes += [change("u", 2, after=dispute(n, "1")) for n, (y, _) in enumerate(CASES) if y]
+    changes += [change("d", 3, before={"txn": 99, "verdict": "", "loss": "AA=="}), change("t", 4)]
+    fields = {"id": "txn", "label": "verdict", "amount": amount}
+    config = {
+        "predictions": {"format": "debezium"},
+        "outcomes": {"format": "debezium", "fields": fields},
+        "cost": [{"actual": 1, "predicted": 0, "per_amount": 1}],
+    }
+    scraped = scrape(config, records(*scores), records(*map(wrap, changes), None))
+    assert confusion(scraped) == MATRIX
+    assert scraped.value("evald_cost") == pytest.approx(2 + 3 * 123.45)
+    assert scraped.value("evald_skipped_records_total", stream="outcomes") == 2
+
+
+def test_a_debezium_decimal_without_its_scale_is_not_guessed():
+    source = {"format": "debezium", "fields": {"id": "txn", "label": "verdict", "amount": "loss"}}
+    events = outcomes(change("c", 0, after=dispute(1, "1")), source=source)
+    assert rejected(events).cause.startswith("`amount` (at loss) is not a number")

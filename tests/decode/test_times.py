@@ -1,0 +1,123 @@
+from datetime import UTC, date, datetime
+from zoneinfo import ZoneInfo
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from evald.decode.instants import TimeReader
+from evald.times import MINUTE, NO_TIME
+from tests.decode.decoding import NOW, accepted, instant, outcomes, records, rejected, table
+
+NOON = instant(2025, 1, 1, 12)
+
+
+def decode(time, **source):
+    return outcomes({"id": 1, "label": 1, "time": time}, source=source)
+
+
+@pytest.mark.parametrize(
+    ("time", "expected"),
+    [
+        ("2025-01-01T12:00:00Z", NOON),
+        ("2025-01-01 12:00:00", NOON),
+        ("2025-01-01t12:00z", NOON),
+        (" 2025-01-01T13:30:00+01:30 ", NOON),
+        ("2025-01-01 07:00:00-05", NOON),
+        ("20250101T120000Z", NOON),
+        ("2025-01-01T12:00:00.123456789Z", NOON + 123456),
+        ("2025-01-01", instant(2025, 1, 1)),
+        ("20250101", instant(2025, 1, 1)),
+        (20250101, instant(2025, 1, 1)),
+        ("1920-09-26", instant(1920, 9, 26)),
+        (instant(1920, 9, 26) // 1000, instant(1920, 9, 26)),
+        (0, 0),
+        (1735732800, NOON),
+        (1735732800.25, NOON + 250_000),
+        ("1735732800.25", NOON + 250_000),
+        (1735732800123, NOON + 123_000),
+        ("1735732800123", NOON + 123_000),
+        (1735732800123456, NOON + 123456),
+        (1735732800123456999, NOON + 123456),
+    ],
+)
+def test_spellings_of_time(time, expected):
+    assert accepted(decode(time))["time"] == expected
+
+
+@pytest.mark.parametrize("time", ["03-04-2024", "3/4/24 10:00", "13.04.2024", 202501011200])
+def test_an_ambiguous_date_is_refused_with_the_way_out(time):
+    rejection = rejected(decode(time))
+    assert rejection.reason == "bad_time"
+    assert "ambiguous" in rejection.cause
+    assert "`time_format`" in rejection.cause
+
+
+@pytest.mark.parametrize(
+    "time", ["now", "NaT", "2025-02-30T00:00:00", 20250230, float("nan"), 1e30, "0001-01-01"]
+)
+def test_what_is_no_time_is_rejected(time):
+    assert rejected(decode(time)).reason == "bad_time"
+
+
+def test_a_boolean_is_no_time():
+    assert rejected(decode(True)).reason == "wrong_type"
+
+
+def test_a_clock_may_be_ten_minutes_ahead():
+    assert accepted(decode(NOW + 10 * MINUTE))["arrival"] == NOW
+    assert rejected(decode(NOW + 10 * MINUTE + 1)).reason == "future_time"
+
+
+def test_time_format_settles_a_spelling():
+    assert accepted(decode("03-04-2024", time_format="%d-%m-%Y"))["time"] == instant(2024, 4, 3)
+    assert accepted(decode(202501011200, time_format="%Y%m%d%H%M"))["time"] == NOON
+    assert "%d-%m-%Y" in rejected(decode("2024-04-03", time_format="%d-%m-%Y")).cause
+
+
+@pytest.mark.parametrize(
+    ("time", "expected"),
+    [
+        ("2025-01-01 13:00:00", NOON),
+        ("2025-07-01 14:00:00", instant(2025, 7, 1, 12)),
+        ("2025-10-26 02:30:00", instant(2025, 10, 26, 0, 30)),  # it comes twice: the first
+        ("2025-01-01T12:00:00Z", NOON),
+        (1735732800, NOON),
+    ],
+)
+def test_time_zone_is_for_times_that_name_none(time, expected):
+    assert accepted(decode(time, time_zone="Europe/Berlin"))["time"] == expected
+
+
+def test_typed_times_from_avro_or_parquet():
+    times = [datetime(2025, 1, 1, 13, tzinfo=ZoneInfo("Europe/Berlin")), date(2025, 1, 1)]
+    events = outcomes(table(*({"id": 1, "label": 1, "time": time} for time in times)))
+    assert events.outcomes["time"].tolist() == [NOON, instant(2025, 1, 1)]
+
+
+def test_in_a_file_an_event_arrives_at_its_time():
+    messages = [{"id": 1, "label": 1, "time": NOON}, {"id": 2, "label": 1}]
+    events = outcomes(records(*messages, arrival=None))
+    assert events.outcomes["arrival"].tolist() == events.outcomes["time"].tolist()
+    assert events.outcomes["arrival"].tolist() == [NOON, NO_TIME]
+
+
+SPELLINGS = [
+    lambda moment: moment.isoformat(),
+    lambda moment: moment.isoformat().replace("+00:00", "Z"),
+    lambda moment: moment.strftime("%Y-%m-%d %H:%M:%S.%f999"),
+    lambda moment: moment.timestamp(),
+    lambda moment: int(moment.timestamp()),
+    lambda moment: str(int(moment.timestamp() * 1e3)),
+    lambda moment: int(moment.timestamp() * 1e6),
+    lambda moment: int(moment.timestamp() * 1e9),
+]
+
+
+@pytest.mark.parametrize("spell", SPELLINGS)
+@settings(derandomize=True, max_examples=25, deadline=None)
+@given(st.lists(st.datetimes(datetime(2002, 1, 1), datetime(2200, 1, 1)), min_size=1))
+def test_the_short_cut_for_a_batch_agrees_with_reading_each(spell, moments):
+    values = [spell(moment.replace(tzinfo=UTC)) for moment in moments]
+    reader = TimeReader(None, None)
+    assert reader.read_uniform(values).tolist() == list(map(reader.read, values))
