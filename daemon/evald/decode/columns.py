@@ -47,6 +47,8 @@ def prediction_dtype(monitor: Monitor) -> np.dtype[np.void]:
             ("shadow", "?"),
             ("holdout", "?"),
             ("in_sample", "?"),
+            ("implied", "?"),  # the decision was not given, and follows from the scores
+            ("positional", "?"),  # the scores came as a list, which names no class
             ("slices", "<u8", (len(monitor.slices),)),
         ]
     )

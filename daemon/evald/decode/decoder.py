@@ -12,7 +12,7 @@ from evald.config.registry import SchemaRegistry
 from evald.config.source import Source
 from evald.decode.columns import NO_LABEL, OUTCOME, Events, Rows
 from evald.decode.fields import Fields, Mask
-from evald.decode.identity import fill_ids, fill_times
+from evald.decode.identity import fill_ids
 from evald.decode.messages import MessageReader
 from evald.decode.outcomes import fill_outcomes, inline_outcomes
 from evald.decode.plan import Plan
@@ -21,6 +21,7 @@ from evald.decode.reasons import Reason
 from evald.decode.registry import Registry
 from evald.decode.scope import Messages, Scope, Table
 from evald.decode.selection import Refusal, select
+from evald.decode.timing import fill_times
 from evald.records import Records
 from evald.snapshot import Rejection
 

@@ -7,7 +7,7 @@ from evald.decode.columns import NO_LABEL, Rows
 from evald.decode.fields import Fields
 from evald.decode.numbers import AMOUNT, WEIGHT
 from evald.decode.plan import Plan
-from evald.decode.scores import read_scores
+from evald.decode.scores import are_positional, read_scores
 from evald.times import NO_TIME
 
 DEFAULT_VERSION = "default"
@@ -18,6 +18,7 @@ def fill_predictions(rows: Rows, fields: Fields, monitor: Monitor, plan: Plan) -
     """The rows already have their ids and times. Returns the text of the digests that it used."""
     names: dict[int, str] = {}
     rows["scores"] = read_scores(fields, monitor, plan)
+    rows["positional"] = are_positional(fields)
     _fill_decisions(rows, fields, monitor, plan)
     rows["version"] = fields.digests("version", DEFAULT_VERSION, names)
     for column, name in enumerate(monitor.slices):
@@ -38,7 +39,8 @@ def _fill_decisions(rows: Rows, fields: Fields, monitor: Monitor, plan: Plan) ->
     else:
         implied = np.where(scores[:, 0] >= monitor.threshold, positive, 1 - positive)
     rows["decision"] = np.where(stated == NO_LABEL, implied, stated)
-    is_silent = (stated == NO_LABEL) & np.isnan(scores[:, 0])
+    rows["implied"] = stated == NO_LABEL
+    is_silent = rows["implied"] & np.isnan(scores[:, 0])
     name = "score" if positive is not None and not plan.gives_probabilities else "probabilities"
     fields.refuse(name, is_silent, "missing_field", "is missing, and so is `predicted`")
 

@@ -28,6 +28,12 @@ def read_scores(fields: Fields, monitor: Monitor, plan: Plan) -> NDArray[np.floa
     return scores[:, np.newaxis]
 
 
+def are_positional(fields: Fields) -> list[bool] | bool:
+    """Which rows give a list, whose order of classes must be taken on trust."""
+    values = fields.values("probabilities")
+    return [isinstance(value, list) and len(value) > 1 for value in values] if values else False
+
+
 def _probabilities(
     fields: Fields, monitor: Monitor, plan: Plan, rule: Rule, wanted: Mask
 ) -> NDArray[np.float64]:

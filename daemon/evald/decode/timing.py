@@ -1,0 +1,29 @@
+"""When an event happened, and when it arrived."""
+
+import numpy as np
+
+from evald.decode.columns import Rows
+from evald.decode.fields import Fields
+from evald.records import Records
+from evald.times import MINUTE, NO_TIME
+
+CLOCK_SKEW = 10 * MINUTE
+# The year 1000. Earlier times are placeholders, such as the zero of Go's and .NET's clocks.
+_EARLIEST = -30_610_224_000_000_000
+
+
+def fill_times(rows: Rows, fields: Fields, records: Records, now: int) -> None:
+    times = fields.times("time")
+    is_stated = times != NO_TIME
+    fields.refuse("time", is_stated & (times < _EARLIEST), "bad_time", "is before the year 1000")
+    fields.refuse(
+        "time",
+        times > now + CLOCK_SKEW,
+        "future_time",
+        "is more than ten minutes in the future: check the sender's clock, and `time_zone`",
+    )
+    if records.arrivals is None:
+        rows["arrival"] = times
+    else:
+        rows["arrival"] = np.asarray(records.arrivals, np.int64)[fields.places]
+    rows["time"] = np.where(is_stated, times, rows["arrival"])
