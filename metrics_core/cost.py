@@ -96,10 +96,13 @@ def expected_cost_stderr(confusion: Confusion, costs: CostMatrix) -> float | Non
 
 
 def baseline_cost(confusion: Confusion, costs: CostMatrix) -> float | None:
-    """The expected cost of the best decision that could be taken for every event alike."""
+    """The expected cost of the best class that could be decided for every event alike.
+
+    A further decision, such as a review, hands the event on and is no way to do without a model.
+    """
     by_class = confusion.sums.sum(axis=1, keepdims=True)
     by_decision = weighted_costs(by_class, costs.fixed, costs.per_amount).sum(axis=0)
-    return ratio(by_decision.min(), confusion.weights.sum())
+    return ratio(by_decision[: confusion.classes].min(), confusion.weights.sum())
 
 
 def prior_expected_cost(confusion: Confusion, costs: CostMatrix, priors: ArrayLike) -> float | None:

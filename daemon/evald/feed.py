@@ -14,6 +14,7 @@ class Bookmark:
 
     clock: int  # NO_TIME at first
     positions: Mapping[str, Any]  # the feed's own business: any plain data
+    watermark: int | None = None  # by which waits end, if that is not the clock: see join/align.py
 
 
 @dataclass(frozen=True)

@@ -5,25 +5,31 @@ from itertools import chain
 
 import numpy as np
 
+from evald import limits
 from evald.config.monitor import Monitor
 from evald.decode.columns import Events
 from evald.join.join import Join
+from evald.join.rows import slice_column
+from evald.migration import migrate
 from evald.snapshot import MonitorSnapshot
 from evald.state.meaning import keep_meaning
 from evald.state.shelf import Shelf
-from evald.times import NO_TIME, SECOND
+from evald.times import DAY, MINUTE, NO_TIME, SECOND
 from evald.views import catalog
+from evald.views.conflicts import Conflicts
 from evald.views.delays import Delays
 from evald.views.detectors import detectors
-from evald.views.judge import judge
+from evald.views.judge import admit_names, judge
 from evald.views.label_bias import LabelBias
 from evald.views.ledger import Ledger
+from evald.views.names import NameTable
 from evald.views.observed import Observed
 from evald.views.scorecards.view import Scorecards
 from evald.views.slices import Slices
 from evald.views.view import Setting, View
 from evald.views.volumes import Volumes
 from evald.views.windows.grid_view import GridView
+from evald.views.withholding import trustworthy
 from metrics_core import CostMatrix
 
 
@@ -36,11 +42,10 @@ class Pipeline:
         self.name = name
         self.shelf = shelf = monitor_shelf(root, name)
         keep_meaning(name, monitor, shelf)
+        migrate(name, monitor, shelf)
         self._join = Join(monitor, shelf.under("join"))
-        intake = self._join.intake
-        self._setting = setting = Setting(
-            monitor, _costs(monitor), intake.versions, intake.slices, self.clock
-        )
+        versions, *slices = self._names = _name_tables(monitor, shelf.under("names"))
+        self._setting = setting = Setting(monitor, _costs(monitor), versions, slices, self.clock)
         self._ledger = Ledger(setting, shelf.under("ledger"))
         self.scorecards = Scorecards(
             setting, shelf.under("scorecards"), self._ledger.active_versions
@@ -50,30 +55,42 @@ class Pipeline:
             self.scorecards,
             self._volumes,
             Delays(setting, shelf.under("delays")),
-            Observed(setting, shelf.under("observed")),
+            Observed(setting, shelf.under("observed"), self.scorecards.grid),
+            Conflicts(monitor, shelf.under("conflicts")),
             LabelBias(setting, shelf.under("label_bias")),
             *_slices(setting, shelf.under("slices")),
             *detectors(setting, shelf.under("detectors")),
         ]
-        self.apply(Events.none(monitor), self.clock)
+        self.apply(Events.none(monitor), self.clock, watermark=self.watermark)
 
     @property
     def clock(self) -> int:
         return self._join.clock
 
-    def apply(self, events: Events, clock: int, pause: Callable[[], None] | None = None) -> None:
-        """Takes all the events that arrived up to the clock.
+    @property
+    def watermark(self) -> int:
+        return self._join.watermark
+
+    def apply(
+        self,
+        events: Events,
+        clock: int,
+        pause: Callable[[], None] | None = None,
+        watermark: int | None = None,
+    ) -> None:
+        """Takes all the events that arrived up to the clock. Waits end by the watermark, if given.
 
         Long work is cut into strides, and after each `pause` may take a checkpoint.
         """
         self._ledger.read(events, self.clock)
-        for changes in self._join.apply(events, clock):
+        for changes in self._join.apply(events, clock, clock if watermark is None else watermark):
+            admit_names(changes, self._setting)
             self._ledger.record(changes)
             facts = judge(changes, self._setting)
             for view in self._views:
                 view.apply(facts)
                 view.advance(facts.clock)
-            if pause and facts.clock < self.clock:
+            if pause and self._join.is_in_mid_leap:
                 pause()
         for view in self._views:
             view.advance(self.clock)
@@ -98,13 +115,42 @@ class Pipeline:
             samples.append(catalog.CLOCK.sample(self.clock / SECOND))
         if wait := self._setting.monitor.wait:
             samples.append(catalog.WAIT.sample(wait / SECOND))
-        return MonitorSnapshot(self.name, self.clock, samples, list(self._ledger.rejections))
+        if self._has_threshold():
+            samples.append(catalog.THRESHOLD.sample(self._setting.monitor.threshold))
+        return MonitorSnapshot(
+            self.name, self.clock, trustworthy(samples), list(self._ledger.rejections)
+        )
 
     def save(self) -> None:
         self._join.save()
         self._ledger.save()
+        for table in self._names:
+            table.save()
         for view in self._views:
             view.save()
+
+    def _has_threshold(self) -> bool:
+        """The default means nothing where every prediction states its decision."""
+        monitor = self._setting.monitor
+        totals = (
+            grid.at(version, window).total()
+            for grid in (self._volumes.grid, self.scorecards.grid)
+            for version in grid.occupied()
+            for window in grid.windows
+        )
+        return monitor.positive_index is not None and (
+            "threshold" in monitor.model_fields_set
+            or any(total.agreement.stated < total.count for total in totals)
+        )
+
+
+def _name_tables(monitor: Monitor, shelf: Shelf) -> list[NameTable]:
+    versions = NameTable(shelf.under("versions"), limits.VERSIONS, MINUTE, monitor.wait)
+    # A value that came and went by the minute would show only part of its events.
+    return [versions] + [
+        NameTable(shelf.under(slice_column(name)), limits.SLICE_VALUES, DAY, monitor.wait)
+        for name in monitor.slices
+    ]
 
 
 def _costs(monitor: Monitor) -> CostMatrix:

@@ -1,7 +1,6 @@
 """Instants and durations. Inside evald both are whole microseconds; instants count from 1970."""
 
 import re
-import time
 from datetime import UTC, datetime, timedelta
 
 MILLISECOND = 1_000
@@ -15,10 +14,6 @@ NO_TIME = -(2**62)
 
 _UNITS = {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND}
 _LONGEST = 1000 * 365 * DAY
-
-
-def wall_clock() -> int:
-    return time.time_ns() // 1_000
 
 
 def parse_duration(text: str) -> int:

@@ -27,6 +27,7 @@ spec:
               max_over_time(evald:cost_spike[10m]) or last_over_time(evald:cost_spike[6h])
             ) == 1
             unless on (monitor) last_over_time(evald_labels_one_sided[10m]) == 1
+            unless on (monitor) last_over_time(evald_ids_reused[10m]) == 1
           labels:
             severity: page
           annotations:
@@ -45,12 +46,13 @@ spec:
 
     - name: evald-quality
       rules:
-        # The long window of each monitor whose numbers can be trusted.
+        # The long window of each monitor whose numbers can be trusted. A count window that a new
+        # version has yet to fill says nothing against the others.
         - record: evald:judged_window
           expr: |
             max by (monitor, window) (
               evald_alert_window{role="long"}
-              and ignoring (role) evald_window_observed_ratio >= 0.5
+              and ignoring (role) (evald_window_observed_ratio >= 0.5 or evald_window_capacity)
               and ignoring (role) evald_paid_pairs >= 100
             )
             unless on (monitor) (
@@ -250,6 +252,20 @@ spec:
             summary: "{{ $labels.monitor }}: evald is {{ $value | humanizeDuration }} behind"
             runbook: docs/runbook.md#evaldlagging
 
+        - alert: EvaldClockWrong
+          expr: |
+            last_over_time((
+              max by (monitor) (
+                evald_clock_timestamp_seconds - timestamp(evald_clock_timestamp_seconds) > 600
+                or 0 * evald_lag_limit_seconds + on (job, instance) group_left () abs(evald_clock_step_seconds) > 60
+              )
+            )[10m:1m])
+          labels:
+            severity: ticket
+          annotations:
+            summary: "{{ $labels.monitor }}: evald's clock has stepped, or is ahead, by {{ $value | humanizeDuration }}"
+            runbook: docs/runbook.md#evaldclockwrong
+
         # By the monitor's own clock, so that lag is not taken for silence.
         - record: evald:silent_seconds
           expr: |
@@ -342,3 +358,20 @@ spec:
           annotations:
             summary: "{{ $labels.monitor }}: pairs lack the amount that their cost needs"
             runbook: docs/runbook.md#evaldpairswithoutamount
+
+        - alert: EvaldIdsReused
+          expr: max by (monitor) (max_over_time(evald_ids_reused[10m])) == 1
+          labels:
+            severity: ticket
+          annotations:
+            summary: "{{ $labels.monitor }}: ids are used for more than one prediction, so figures are withheld"
+            runbook: docs/runbook.md#evaldidsreused
+
+        - alert: EvaldScoresContradicted
+          expr: max by (monitor, version, reason) (last_over_time(evald_scores_contradicted[10m]))
+          for: 15m
+          labels:
+            severity: ticket
+          annotations:
+            summary: "{{ $labels.monitor }}: the scores of version {{ $labels.version }} seem misread ({{ $labels.reason }}), so figures are withheld"
+            runbook: docs/runbook.md#evaldscorescontradicted

@@ -59,3 +59,11 @@ def test_outcomes_for_predictions_lost_in_a_gap_are_excused():
     run(rig, range(6), delay=60)
     rig.pipeline.interrupt(100, instant(360))
     assert not any(run(rig, range(6, 7), 1, delay=60) + run(rig, range(7, 12), delay=60))
+
+
+def test_a_sampled_capture_is_judged_by_its_usual_share():
+    fields = {"id": "id", "score": "score", "time": None, "predicted": None, "probabilities": None}
+    rig = Rig(wait="5m", predictions={"topic": "p", "format": "sagemaker", "fields": fields})
+    assert not any(run(rig, range(20), orphan_share=0.8))
+    assert rig.figures()("evald_orphan_ratio") == pytest.approx(0.8)
+    assert run(rig.restart(), range(20, 28), orphan_share=1)[-1]

@@ -12,7 +12,11 @@ AMOUNTS = [{"actual": 1, "predicted": 0, "fixed": 1, "per_amount": 1e-6}]
 
 
 def always_wrong(chance):
-    return [{"score": chance, "predicted": int(chance < 0.5)}]
+    return [{"score": None, "predicted": int(chance < 0.5)}]
+
+
+def of_the_other_class(chance):
+    return [{"score": 1 - chance, "predicted": int(chance >= 0.5)}]
 
 
 def overconfident(chance):
@@ -72,6 +76,10 @@ CASES = {
         lambda: Timeline().set("evald_source_up", 0, 25, 28),
     ),
     "EvaldLagging": (lambda: behind(12), lambda: behind(8)),
+    "EvaldClockWrong": (
+        lambda: Timeline().set("evald_clock_step_seconds", -3600, 30),
+        lambda: behind(-2).set("evald_clock_step_seconds", 5, 30),
+    ),
     "EvaldNoPredictions": (
         lambda: Timeline().hold(LAST_EVENT, 20, stream="predictions"),
         lambda: Timeline().hold(LAST_EVENT, 30, stream="predictions"),
@@ -98,6 +106,11 @@ CASES = {
         lambda: Timeline(with_amounts, cost=AMOUNTS).set("evald_pairs_without_amount_total", 1, 30),
         lambda: Timeline(with_amounts, cost=AMOUNTS),
     ),
+    "EvaldIdsReused": (
+        lambda: Timeline().set("evald_ids_reused", 1).set("evald_cost_spike", 1),
+        lambda: Timeline().set("evald_events_total", 2, fate="conflict"),
+    ),
+    "EvaldScoresContradicted": (lambda: Timeline(of_the_other_class), Timeline),
 }
 RULES = [r for g in promtool.read(promtool.RULES)["groups"] for r in g["rules"] if "alert" in r]
 STRICT = {"budget": 0.15, "min_auc": 0.9, "min_precision": {1: 0.85}, "min_recall": {1: 0.85}}
@@ -160,3 +173,13 @@ def test_a_window_that_is_mostly_unseen_is_not_judged(tmp_path):
 
 def test_a_clock_that_stands_still_is_lag_and_not_silence(tmp_path):
     Timeline().hold(CLOCK, 10).hold(LAST_EVENT, 10).check(tmp_path, {60: ["EvaldLagging"]})
+
+
+def test_a_clock_that_is_left_in_the_future_is_reported(tmp_path):
+    ahead = behind(-60).set(LAST_EVENT, lambda m: 60 * (m + 60))
+    ahead.check(tmp_path, {40: ["EvaldClockWrong"]})
+
+
+def test_a_canary_that_has_yet_to_fill_a_count_window_holds_back_nothing(tmp_path):
+    timeline = Timeline(windows=[{"name": "last", "pairs": 2000}], alerts={"budget": 0.15})
+    timeline.set("evald_window_observed_ratio", 0.01).check(tmp_path, {40: ["EvaldCostOverBudget"]})

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from evald.kafka.feed.health import health
-from evald.service.daemon import STATE_BYTES
+from evald.service.daemon import CLOCK_STEP, STATE_BYTES
 from tests.alerts import promtool
 from tests.simulation.rig import START, Rig, outcome, prediction
 
@@ -26,7 +26,7 @@ def _samples(keys, model):
         events += [prediction(n * _SPAN / _PAIRS, n, **fields) for fields in model(chance)]
         events.append(outcome(n * _SPAN / _PAIRS, n, label))
     events.sort(key=lambda event: event.source)
-    rig = Rig(windows=["1h", "24h"], **json.loads(keys)).send(*events, until=_SPAN)
+    rig = Rig(**{"windows": ["1h", "24h"], **json.loads(keys)}).send(*events, until=_SPAN)
     return rig.pipeline.snapshot().samples + health(None, {})
 
 
@@ -39,6 +39,7 @@ class Timeline:
 
     def __init__(self, model=calibrated, **keys):
         self._series = {(STATE_BYTES.name, ()): np.ones(MINUTES + 1)}
+        self._series[CLOCK_STEP.name, ()] = np.zeros(MINUTES + 1)
         for sample in _samples(json.dumps(keys), model):
             name, values = sample.metric.name, np.full(MINUTES + 1, sample.value)
             if name.endswith("_timestamp_seconds"):  # promtool's time begins at 0

@@ -32,7 +32,7 @@ TWELVE_CLASSES = {"classes": list("abcdefghijkl"), "positive": None, "cost": []}
 CHARGEBACKS = NIGHTLY | {"default_label": "legit", "unobserved": ["fraud"], "wait": "62d"}
 
 _NONE = np.zeros(0, np.int64)
-_ROSTER = SimpleNamespace(name=lambda code: f"#{code}", names={0: "#0"})
+_NAMES = SimpleNamespace(name=lambda code: f"#{code}", names={0: "#0"})
 
 
 class Watch:
@@ -52,7 +52,7 @@ class Watch:
         monitor = Monitor.model_validate(self._keys)
         listed = {place: (c.fixed, c.per_amount) for place, c in monitor.listed_costs.items()}
         self.costs = CostMatrix.named(range(len(monitor.classes)), listed)
-        setting = Setting(monitor, self.costs, _ROSTER, [_ROSTER] * len(monitor.slices))
+        setting = Setting(monitor, self.costs, _NAMES, [_NAMES] * len(monitor.slices))
         self._views = self._make_views(setting, Shelf(self.shelf.store, staged=self.shelf.staged))
         for view in self._views:
             view.advance(START + self.clock)
@@ -63,7 +63,9 @@ class Watch:
         period = (START + self.clock, START + until)
         made = predictions[slice(*predictions.now.searchsorted(period))]
         labels = made if reports is None else reports[slice(*reports.now.searchsorted(period))]
-        facts = Facts(START + until, made, labels, labels, labels.now, Orphans(_NONE, _NONE, _NONE))
+        facts = Facts(
+            START + until, made, labels, labels, labels.now, Orphans(_NONE, _NONE, _NONE), _NONE
+        )
         for view in self._views:
             view.apply(facts)
             view.advance(facts.clock)

@@ -6,8 +6,9 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from statistics import median
 
+from evald.clock import wall_clock
 from evald.state.rocks import RocksStore
-from evald.times import DAY, wall_clock
+from evald.times import DAY
 from tests.bench.measure import RUNS, Topics, drain, scraped
 from tests.bench.state_growth import Engine
 from tests.servers.kafka import Broker

@@ -4,11 +4,12 @@ import time
 
 import numpy as np
 
+from evald.clock import wall_clock
 from evald.config.root import Config
 from evald.decode.columns import Events, id_digest
 from evald.feed import Bookmark
 from evald.kafka.feed.reader import MonitorReader
-from evald.times import NO_TIME, wall_clock
+from evald.times import NO_TIME
 
 START = Bookmark(NO_TIME, {})
 

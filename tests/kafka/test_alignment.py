@@ -18,7 +18,7 @@ LANES = {  # in the order that settles ties
 
 
 def new_aligner(clock):
-    aligner = Aligner(clock)
+    aligner = Aligner(clock, clock, tolerance=5)
     for lane in sorted(LANES):
         aligner.add(lane, LANES[lane])
     return aligner

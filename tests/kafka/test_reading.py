@@ -6,9 +6,10 @@ from contextlib import closing
 import pytest
 from kafka import KafkaProducer
 
+from evald.clock import wall_clock
 from evald.kafka import partition
 from evald.kafka.feed.lanes import RELEASE_RECORDS
-from evald.times import MILLISECOND, SECOND, wall_clock
+from evald.times import MILLISECOND, SECOND
 from tests.kafka.reading import Reading, config, digests, labels, monitor, now_ms, scores
 
 DAY_MS = 86_400_000

@@ -1,7 +1,7 @@
 """The join as the docs tell it, keeping every event for ever. It shares no code with evald."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tests.simulation.rig import APPEALS, PREDICTIONS
 
@@ -13,10 +13,19 @@ class Prediction:
     served: "Prediction | None" = None
     pair: "Pair | None" = None
     label: "Label | None" = None
+    came_censored: bool = False
 
     def __getattr__(self, name):
         defaults = {"version": "default", "weight": 1, "amount": 0, "time": self.arrival}
         return self.fields.get(name, defaults.get(name))
+
+    @property
+    def content(self):
+        return self.predicted, self.score, self.probabilities, self.weight, self.amount
+
+    @property
+    def is_paid(self):
+        return not self.shadow and self.served.version == self.version
 
     @property
     def in_sample(self):
@@ -37,6 +46,15 @@ class Label:
         return self.label, self.weight, self.amount
 
 
+@dataclass
+class Occasion:
+    """One scoring of an id, by any number of versions."""
+
+    predictions: list = field(default_factory=list)
+    label: Label | None = None
+    contested: bool = False
+
+
 @dataclass(eq=False)
 class Pair:
     prediction: Prediction
@@ -44,7 +62,11 @@ class Pair:
     weight: float
     amount: float
     date: float
-    censored: bool
+    rank: str
+
+    @property
+    def censored(self):
+        return self.rank == "2 censored"
 
 
 class NaiveJoin:
@@ -55,7 +77,6 @@ class NaiveJoin:
         self.reports = []
         self.fates = Counter()
         self._by_id = defaultdict(list)
-        self._labels = {}
         self._first_seen = {}
 
     def run(self, events, clock):
@@ -68,9 +89,11 @@ class NaiveJoin:
                 self._predict(event.at, event.fields)
             else:
                 self._label(event.at, event.fields, event.source == APPEALS)
-        for id in list(self._labels):
-            _, label = self._held(id, clock)
-            self.fates["outcomes", "waiting"] += label is not None and not label.used
+        for id in self._by_id:
+            for occasion in self._occasions(id, clock):
+                self.fates["outcomes", "waiting"] += bool(
+                    occasion.label and not occasion.label.used
+                )
         for prediction in self.predictions:
             self.fates["predictions", self._fate(prediction, clock)] += 1
         return self
@@ -79,7 +102,10 @@ class NaiveJoin:
         """What the windows judge, oldest first."""
         default = self.config.get("default_label")
         if default is None:
-            return [pair for pair in self.reports if not pair.censored]
+            censored = [p for p in self.predictions if p.came_censored and not p.in_sample]
+            return [pair for pair in self.reports if not pair.censored] + [
+                Pair(p, None, p.weight, p.amount, p.arrival, "2 censored") for p in censored
+            ]
         due = [p for p in self.predictions if p.arrival + self.wait < clock and not p.in_sample]
         due.sort(key=lambda p: (p.arrival, self._first_seen[p.id, p.arrival]))
         settled = []
@@ -96,26 +122,47 @@ class NaiveJoin:
             return "1 observed"
         return "3 holdout" if prediction.holdout else "2 censored"
 
-    def _held(self, id, now):
-        held = [p for p in self._by_id[id] if now <= p.arrival + self.wait]
-        label = self._labels.get(id)
-        if label and not held and now > label.arrival + self.wait:
-            self.fates["outcomes", "unmatched"] += not self._labels.pop(id).used
-        return held, self._labels.get(id)
+    def _held(self, occasion, now):
+        return [p for p in occasion.predictions if now <= p.arrival + self.wait]
+
+    def _occasions(self, id, now):
+        """Those that still hold something, or else a new one."""
+        kept = []
+        for occasion in self._by_id[id]:
+            label = occasion.label
+            if self._held(occasion, now) or (label and now <= label.arrival + self.wait):
+                kept.append(occasion)
+            elif label:
+                self.fates["outcomes", "unmatched"] += not label.used
+        self._by_id[id] = kept or [Occasion()]
+        return self._by_id[id]
 
     def _predict(self, now, fields):
-        held, label = self._held(fields["id"], now)
-        new = Prediction(now, fields)
-        if any(p.version == new.version for p in held):
-            self.fates["predictions", "duplicate"] += 1
-            return
+        new, occasions = Prediction(now, fields), self._occasions(fields["id"], now)
+        for occasion in occasions:
+            for earlier in self._held(occasion, now):
+                if earlier.version == new.version:
+                    conflicts = earlier.content != new.content
+                    occasion.contested |= conflicts
+                    self.fates["predictions", "conflict" if conflicts else "duplicate"] += 1
+                    return
+        occasion = occasions[-1]
+        held, label = self._held(occasion, now), occasion.label
+        judged = {p.version for p in occasion.predictions if p.label}
+        is_spent = label and label.used and not held
+        if (label and label.used and new.version in judged) or (is_spent and not new.shadow):
+            occasions.append(occasion := Occasion())
+            held, label = [], None
+        elif not held and not is_spent:
+            occasion.predictions.clear()
         new.served = held[0].served if held else None
         if self.rank(new) > self.rank(new.served):
             new.served = new
             for earlier in held:
                 earlier.served = new
             self._pair(held, label)
-        self._by_id[new.id].append(new)
+        new.came_censored = self.rank(new.served) == "2 censored"
+        occasion.predictions.append(new)
         self.predictions.append(new)
         self._pair([new], label)
         if label and not label.used:
@@ -123,11 +170,12 @@ class NaiveJoin:
             self.fates["outcomes", "paired"] += 1
 
     def _label(self, now, fields, is_appeal):
-        held, old = self._held(fields["id"], now)
+        *earlier, last = self._occasions(fields["id"], now)
+        time = fields.get("time", now)
+        occasion = next((o for o in earlier if o.label and time <= o.label.time), last)
+        held, old = self._held(occasion, now), occasion.label
         label = None if fields.get("withdrawn") else fields["label"]
-        new = Label(
-            now, fields.get("time", now), label, fields.get("weight", 1), fields.get("amount")
-        )
+        new = Label(now, time, label, fields.get("weight", 1), fields.get("amount"))
         if is_appeal:
             if old is None or old.label is None or (old.used and not held):
                 self.fates["outcomes", "ignored"] += 1
@@ -138,11 +186,13 @@ class NaiveJoin:
             self.fates["outcomes", "duplicate"] += 1
         elif old and new.time < old.time:
             self.fates["outcomes", "stale"] += 1
+        elif old and occasion.contested:
+            self.fates["outcomes", "conflict"] += 1
         else:
             self.fates["outcomes", "superseded"] += bool(old and not old.used)
             self.fates["outcomes", "correction" if old else "paired"] += bool(held)
             new.used = bool(held)
-            self._labels[fields["id"]] = new
+            occasion.label = new
             self._pair(held, new)
 
     def _pair(self, predictions, label):
@@ -159,7 +209,7 @@ class NaiveJoin:
         weight = (prediction.served if rank == "3 holdout" else prediction).weight * label.weight
         amount = prediction.amount if label.amount is None else label.amount
         date = max(prediction.arrival, label.arrival)
-        return Pair(prediction, label.label, weight, amount, date, rank == "2 censored")
+        return Pair(prediction, label.label, weight, amount, date, rank)
 
     def _fate(self, prediction, clock):
         if prediction.in_sample:

@@ -21,14 +21,39 @@ def check(figures, scenario, *, with_rates=True):
     for window in WINDOWS:
         served = []
         for version in ("v1", "v2", "v3"):
-            own = [pair for pair in pairs if pair.prediction.version == version]
-            inside = [p for p in _inside(own, window, scenario.clock) if not p.censored]
-            served += [pair for pair in inside if not pair.prediction.shadow]
-            if version in shown or inside:
+            own = _inside(
+                [p for p in pairs if p.prediction.version == version], window, scenario.clock
+            )
+            served += [pair for pair in own if pair.prediction.is_paid]
+            if version in shown or own:
                 place = {"version": version, "window": window["name"]}
-                _check_window(figures, place, inside, join, with_rates)
-        assert figures("evald_paid_pairs", window=window["name"]) == len(served)
-        _expect(figures, join, "evald_paid_cost", _cost(served), window=window["name"])
+                _check_window(figures, place, Sample(own, window, join), with_rates)
+        paid = Sample(served, window, join)
+        assert figures("evald_paid_pairs", window=window["name"]) == len(paid.pairs)
+        _expect(figures, "evald_paid_cost", _cost(paid.pairs), paid.hidden, window=window["name"])
+
+
+class Sample:
+    """The pairs of a window, and the decisions that censoring leaves short of some.
+
+    A holdout stands in for all that was censored. With none, the unobserved decision is short, and
+    so is any that a version which did not serve took on a censored id. Only a window of settled
+    predictions holds its own censored, and so can tell which those are.
+    """
+
+    def __init__(self, inside, window, join):
+        self.config = join.config
+        self.pairs = [pair for pair in inside if not pair.censored]
+        decided = {pair.prediction.predicted for pair in inside if pair.censored}
+        has_holdout = any(pair.rank == "3 holdout" for pair in inside)
+        if has_holdout or not self.config.get("unobserved"):
+            self.hidden = set()
+        elif "default_label" in self.config and "pairs" not in window:
+            self.hidden = decided
+        elif any(pair.prediction.shadow for pair in inside) or decided - {"bad"}:
+            self.hidden = {*self.config["classes"], *self.config.get("decisions", [])}
+        else:
+            self.hidden = {"bad"}
 
 
 def _inside(pairs, window, clock):
@@ -63,40 +88,46 @@ def _check_fates(figures, join, events):
         assert found.total() == figures("evald_read_events_total", stream=stream) == sent
 
 
-def _check_window(figures, place, pairs, join, with_rates):
-    classes = join.config["classes"]
+def _check_window(figures, place, sample, with_rates):
+    pairs, hidden, classes = sample.pairs, sample.hidden, sample.config["classes"]
     assert figures("evald_pairs", **place) == len(pairs)
     for actual in classes:
-        for predicted in classes + join.config.get("decisions", []):
+        for predicted in classes + sample.config.get("decisions", []):
             cell = [p for p in pairs if (p.actual, p.prediction.predicted) == (actual, predicted)]
             labels = {"actual": actual, "predicted": predicted, **place}
-            _expect(figures, join, "evald_confusion", sum(p.weight for p in cell), **labels)
-    _expect(figures, join, "evald_cost", _cost(pairs), **place)
-    if "slices" in join.config:
+            _expect(
+                figures,
+                "evald_confusion",
+                sum(p.weight for p in cell),
+                predicted in hidden,
+                **labels,
+            )
+    _expect(figures, "evald_cost", _cost(pairs), hidden, **place)
+    if "slices" in sample.config:
         for country in {pair.prediction.country for pair in pairs}:
             own = [pair for pair in pairs if pair.prediction.country == country]
             assert figures("evald_slice_pairs", value=country, **place) == len(own)
-            _expect(figures, join, "evald_slice_cost", _cost(own), value=country, **place)
+            _expect(figures, "evald_slice_cost", _cost(own), hidden, value=country, **place)
     if not pairs:
         assert figures("evald_expected_cost", **place) is None
         return
     expected = _cost(pairs) / sum(pair.weight for pair in pairs)
-    _expect(figures, join, "evald_expected_cost", expected, **place)
+    _expect(figures, "evald_expected_cost", expected, hidden, **place)
     if with_rates:
         with (
             warnings.catch_warnings(action="ignore"),
             config_context(skip_parameter_validation=True),
         ):
-            _check_rates(figures, place, pairs, join)
+            _check_rates(figures, place, sample)
 
 
-def _check_rates(figures, place, pairs, join):
-    classes = join.config["classes"]
+def _check_rates(figures, place, sample):
+    pairs, hidden, classes = sample.pairs, sample.hidden, sample.config["classes"]
     actual = np.array([pair.actual for pair in pairs])
     predicted = np.array([pair.prediction.predicted for pair in pairs])
     weights = {"sample_weight": [pair.weight for pair in pairs]}
     accuracy = metrics.accuracy_score(actual, predicted, **weights)
-    _expect(figures, join, "evald_accuracy", accuracy, **place)
+    _expect(figures, "evald_accuracy", accuracy, hidden, **place)
     by_class = metrics.precision_recall_fscore_support(
         actual, predicted, labels=classes, zero_division=np.nan, **weights
     )
@@ -104,11 +135,12 @@ def _check_rates(figures, place, pairs, join):
         ["evald_precision", "evald_recall", "evald_f1"], by_class, strict=False
     ):
         for name, value in zip(classes, values, strict=True):
-            _expect(figures, join, metric, value, class_=name, **place)
+            is_hidden = name in hidden if metric == "evald_precision" else hidden
+            _expect(figures, metric, value, is_hidden, class_=name, **place)
     scores = [p.prediction.score or p.prediction.probabilities[1] for p in pairs]
     is_bad = actual == "bad"
     auc = metrics.roc_auc_score(is_bad, scores, **weights) if 0 < is_bad.mean() < 1 else np.nan
-    _expect(figures, join, "evald_roc_auc", auc, class_="bad", **place)
+    _expect(figures, "evald_roc_auc", auc, hidden, class_="bad", **place)
 
 
 def _cost(pairs):
@@ -119,10 +151,10 @@ def _cost(pairs):
     return sum(pair.weight * price(pair) for pair in pairs)
 
 
-def _expect(figures, join, name, value, /, **labels):
-    """Under censoring a figure may be left out, but one that is given must be right."""
+def _expect(figures, name, value, is_hidden=False, /, **labels):
     found = figures(name, **labels)
-    if np.isnan(value):
+    if is_hidden or np.isnan(value):
         assert found is None, (name, labels, found)
-    elif found is not None or not join.config.get("unobserved"):
+    else:
+        assert found is not None, (name, labels, value)
         assert isclose(found, value, rel_tol=1e-9, abs_tol=1e-9), (name, labels, found, value)

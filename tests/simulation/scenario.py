@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tests.simulation.rig import APPEALS, OUTCOMES, PREDICTIONS, Event
 
 WAIT = 100
+CONFLICTS = 1  # with a resend after the wait that makes two, too few to withhold figures
 WINDOWS = [
     {"name": "short", "length": "60s"},
     {"name": "long", "length": "250s"},
@@ -71,6 +72,8 @@ def _life(chance, config, id):
             yield Event(at, PREDICTIONS, fields)
             if chance.random() < 0.15:
                 yield Event(max(at, later()), PREDICTIONS, fields)
+            if id < CONFLICTS and version == "v1":
+                yield Event(at + 5, PREDICTIONS, fields | {"amount": 0.5})
     for _ in range(chance.choice([0, 1, 1, 1, 2, 4])):
         at, source = later(), APPEALS if chance.random() < 0.15 else OUTCOMES
         fields = _outcome(chance, config, at) | {"id": id}
@@ -86,7 +89,7 @@ def _prediction(chance, config, at):
         "amount": round(chance.lognormvariate(3, 1), 2),
         "country": chance.choice(["de", "fr", "us"]),
     }
-    odds = [chance.randint(1, 6) for _ in classes]
+    odds = [chance.randint(1, 6) + 2 * (name == fields["predicted"]) for name in classes]
     if len(classes) == 2:
         fields["score"] = odds[1] / sum(odds)
     else:

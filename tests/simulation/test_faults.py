@@ -1,6 +1,11 @@
+import random
+
 import pytest
 
-from tests.simulation.world import simulate
+from evald.times import NO_TIME
+from tests.simulation.rig import OUTCOMES, PREDICTIONS, instant, outcome, prediction
+from tests.simulation.scenario import WAIT, Scenario
+from tests.simulation.world import World, simulate
 
 
 @pytest.mark.parametrize("seed", range(200))
@@ -11,3 +16,25 @@ def test_stalls_and_crashes_leave_the_naive_answer(seed):
 @pytest.mark.parametrize("seed", [656, 2476])
 def test_a_run_of_corrections_leaves_a_count_window_full(seed):
     simulate(seed)
+
+
+def labelled_in_time(seed):
+    chance = random.Random(seed)
+    born = [chance.randrange(400) for _ in range(60)]
+    events = [prediction(at, id, time=at) for id, at in enumerate(born)]
+    events += [outcome(at + chance.randrange(WAIT - 20), id, time=at) for id, at in enumerate(born)]
+    return Scenario({"wait": f"{WAIT}s", "windows": ["all"]}, events, 600)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_stream_without_timestamps_loses_no_pair(seed):
+    undated = [{PREDICTIONS}, {OUTCOMES}, {PREDICTIONS, OUTCOMES}][seed % 3]
+    world = World(
+        seed, labelled_in_time(seed), lambda e: NO_TIME if e.source in undated else instant(e.at)
+    )
+    assert world.run()("evald_pairs") == 60
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_a_machine_that_is_twenty_minutes_slow_loses_no_pair(seed):
+    assert World(seed, labelled_in_time(seed), slow_by=1200).run()("evald_pairs") == 60

@@ -12,8 +12,9 @@ from pathlib import Path
 from evald.decode.columns import Events
 from evald.feed import Bookmark, Delivery, Gap
 from evald.service.monitoring import Monitoring
-from evald.state.rocks import FORMAT, RocksStore
+from evald.state.rocks import RocksStore
 from evald.state.shelf import Shelf
+from evald.state.store import FORMAT
 from tests.simulation.rig import Figures, Rig, appeal, instant, outcome, prediction
 
 FOLDERS = Path(__file__).with_name("folders")

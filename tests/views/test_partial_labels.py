@@ -98,7 +98,7 @@ def test_a_decision_that_is_no_class_has_its_own_costs():
         outcome(1, "b", "legit"),
     ).figures()  # fmt: skip
     assert figures("evald_cost") == 1.25
-    assert figures("evald_baseline_cost") == 0.25
+    assert figures("evald_baseline_cost") == 0.5  # reviewing all is no way to do without a model
 
 
 def traffic(label):

@@ -83,3 +83,54 @@ def test_the_config_may_name_the_champion():
     figures = Rig(windows=["all"], champion="v2").send(*duel(range(2000))).figures()
     labels = {"version": "v1", "champion": "v2", "design": "paired"}
     assert figures("evald_cost_difference", **labels) == pytest.approx(-0.02)
+
+
+@pytest.mark.parametrize("idle", [70, 86_400, 90 * 86_400])
+def test_junk_names_displace_only_junk(idle):
+    rig = Rig(windows=["all"])
+    rig.send(
+        *(prediction(0, n, version="real") for n in range(5)), *(outcome(0, n) for n in range(5))
+    )
+    for n in range(4 * limits.VERSIONS):
+        rig.send(prediction(idle + n, f"junk {n}", version=f"junk {n}"))
+    assert rig.restart().figures()("evald_pairs", version="real") == 5
+
+
+def test_a_model_that_is_retrained_daily_always_has_its_own_name():
+    rig = Rig(windows=["all"], wait="30d")
+    for day in range(limits.VERSIONS + 3):
+        ids = [f"{day} {n}" for n in range(120)]
+        rig.send(*(prediction(86_400 * day, id, version=f"v{day}") for id in ids))
+        assert rig.figures()("evald_predictions", version=f"v{day}", predicted="1") == 120
+
+
+def test_a_slice_value_that_was_pooled_can_still_be_corrected():
+    rig = Rig(windows=["all"], wait="9d", slices=["shop"])
+    for n in range(limits.SLICE_VALUES + 2):
+        at = 2 * 86_400 * (n >= limits.SLICE_VALUES) + n
+        rig.send(prediction(at, n, shop=str(n), weight=n + 1), outcome(at, n, 0))
+    figures = rig.send(outcome(3 * 86_400, 0, 1)).figures()
+    assert figures("evald_slice_cost", value="(other)") == 2
+    assert figures("evald_slice_pairs", value="(other)") == 2
+
+
+@pytest.mark.parametrize("order", ["abo", "aob", "oab"])
+def test_an_id_is_paid_for_once_though_no_version_is_marked_as_a_shadow(order):
+    rig = Rig(windows=["all"], cost=[{"actual": 1, "predicted": 0, "fixed": 15, "per_amount": 1}])
+    for at, name in enumerate(order):
+        rig.send(
+            outcome(at, 1) if name == "o" else prediction(at, 1, 0.1, amount=100, version=name)
+        )
+    figures = rig.figures()
+    assert (figures("evald_paid_cost"), figures("evald_paid_pairs")) == (115, 1)
+    assert list(figures.series("evald_cost").values()) == [115, 115]
+
+
+def test_a_count_window_is_as_full_as_that_of_its_emptiest_version_in_use():
+    rig = Rig(windows=[{"name": "last", "pairs": 100}])
+    rig.send(*(prediction(0, n, version="v1" if n else "canary") for n in range(200)))
+    rig.send(*(outcome(1, n) for n in range(200)))
+    assert rig.figures()("evald_window_observed_ratio") == 0.01
+    assert (
+        rig.send(prediction(10**5, "x", version="v1")).figures()("evald_window_observed_ratio") == 1
+    )

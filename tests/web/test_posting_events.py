@@ -8,11 +8,11 @@ from http.client import HTTPResponse
 import pytest
 
 from evald import limits
+from evald.clock import wall_clock
 from evald.decode.columns import id_digest
 from evald.service.inbox import BehindError
 from evald.service.web import intake
 from evald.service.web.body import REQUEST_RECORDS
-from evald.times import wall_clock
 from tests.servers.programs import eventually
 from tests.web.rig import OUTCOMES, PREDICTIONS, Rig, configure
 

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from evald.times import SECOND, wall_clock
+from evald.clock import wall_clock
+from evald.times import SECOND
 
 if TYPE_CHECKING:
     from evald.config.root import Address

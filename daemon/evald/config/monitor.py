@@ -37,6 +37,8 @@ class Monitor(Section):
     """One source or several. With none, `label` is read from the prediction's own record."""
     wait: PositiveDuration | None = None
     """How long one side waits for the other. `evald run` needs it."""
+    join: Literal["exact", "latest"] = "exact"
+    """`latest` lets an id be scored again: an outcome is for its latest earlier prediction."""
     windows: list[Window] = Field(
         ["5m", "1h", "24h"],
         validate_default=True,

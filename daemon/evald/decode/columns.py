@@ -24,6 +24,7 @@ OUTCOME = np.dtype(
         ("id", "V16"),
         ("arrival", "<i8"),  # in a file, the `time`, or NO_TIME
         ("time", "<i8"),  # the arrival, where none is given
+        ("has_time", "?"),
         ("label", "<i2"),  # an index into the classes; NO_LABEL withdraws
         ("weight", "<f8"),
         ("amount", "<f8"),  # NaN where none is given
@@ -38,10 +39,12 @@ def prediction_dtype(monitor: Monitor) -> np.dtype[np.void]:
             ("id", "V16"),
             ("arrival", "<i8"),
             ("time", "<i8"),
+            ("has_time", "?"),
             ("version", "<u8"),
             ("decision", "<i2"),  # an index into `all_decisions`
             # Two classes: the positive one's score. More: one each. NaN where none is given.
             ("scores", "<f8", (monitor.score_columns,)),
+            ("label", "<i2"),  # where the record carries its own, or else NO_LABEL
             ("weight", "<f8"),
             ("amount", "<f8"),
             ("shadow", "?"),
@@ -72,6 +75,7 @@ class Events:
     rejections: list[Rejection] = field(default_factory=list)
     # By stream: records that hold nothing for this source, such as those that `where` passes over.
     skipped: dict[str, int] = field(default_factory=dict)
+    mistimed: int = 0  # records whose timestamp was missing or not believed
 
     @classmethod
     def none(cls, monitor: Monitor) -> Self:
@@ -86,7 +90,14 @@ class Events:
             {digest: name for part in parts for digest, name in part.names.items()},
             [rejection for part in parts for rejection in part.rejections],
             {stream: sum(part.skipped.get(stream, 0) for part in parts) for stream in streams},
+            sum(part.mistimed for part in parts),
         )
+
+    @property
+    def labelled_ids(self) -> Rows:
+        """One for each outcome, and for each prediction that carries its own."""
+        own = self.predictions["id"][self.predictions["label"] != NO_LABEL]
+        return np.concatenate([self.outcomes["id"], own])
 
     def __len__(self) -> int:
         return len(self.predictions) + len(self.outcomes)

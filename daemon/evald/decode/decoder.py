@@ -14,7 +14,7 @@ from evald.decode.columns import NO_LABEL, OUTCOME, Events, Rows
 from evald.decode.fields import Fields, Mask
 from evald.decode.identity import fill_ids
 from evald.decode.messages import MessageReader
-from evald.decode.outcomes import fill_outcomes, inline_outcomes
+from evald.decode.outcomes import fill_outcomes
 from evald.decode.plan import Plan
 from evald.decode.predictions import fill_predictions
 from evald.decode.reasons import Reason
@@ -94,13 +94,9 @@ class Decoder:
             used = fill_outcomes(rows, fields, plan) & fields.sound()
             return Events(none.predictions, _only(rows, used)), used
         names = fill_predictions(rows, fields, monitor, plan)
-        if not plan.has_inline_labels:
-            used = fields.sound()
-            return Events(_only(rows, used), none.outcomes, names), used
-        outcomes = inline_outcomes(rows, fields, plan)
+        rows["label"] = fields.labels("label", plan.classes) if plan.has_inline_labels else NO_LABEL
         used = fields.sound()
-        labelled = used & (outcomes["label"] != NO_LABEL)
-        return Events(_only(rows, used), _only(outcomes, labelled), names), used
+        return Events(_only(rows, used), none.outcomes, names), used
 
     def _rejection(self, records: Records, refusal: Refusal) -> Rejection:
         place, reason, cause = refusal

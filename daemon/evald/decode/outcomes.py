@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from evald.decode.columns import NO_LABEL, OUTCOME, Rows
+from evald.decode.columns import NO_LABEL, Rows
 from evald.decode.fields import Fields, Mask
 from evald.decode.numbers import AMOUNT, WEIGHT
 from evald.decode.plan import Plan
@@ -22,14 +22,3 @@ def fill_outcomes(rows: Rows, fields: Fields, plan: Plan) -> Mask:
     rows["amount"] = fields.numbers("amount", AMOUNT, labelled)
     is_outcome: Mask = labelled | withdrawn
     return is_outcome
-
-
-def inline_outcomes(predictions: Rows, fields: Fields, plan: Plan) -> Rows:
-    """One for each prediction, or NO_LABEL. Weight and amount stay with the prediction."""
-    rows = np.zeros(len(predictions), OUTCOME)
-    for column in ("id", "arrival", "time"):
-        rows[column] = predictions[column]
-    rows["label"] = fields.labels("label", plan.classes)
-    rows["weight"] = 1
-    rows["amount"] = np.nan
-    return rows

@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Callable, Mapping
 
+from evald.clock import wall_clock
 from evald.config.monitor import Monitor, Stream
 from evald.decode.columns import Events
 from evald.decode.decoder import Decoder
@@ -11,7 +12,7 @@ from evald.demo.config import NAME
 from evald.demo.traffic import Message, Traffic
 from evald.feed import Bookmark, Delivery
 from evald.records import Records
-from evald.times import MINUTE, wall_clock
+from evald.times import MINUTE
 
 STEP = 30 * MINUTE
 

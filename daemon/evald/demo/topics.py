@@ -8,11 +8,12 @@ from contextlib import closing
 from kafka import KafkaAdminClient, KafkaProducer
 from kafka.errors import KafkaError
 
+from evald.clock import wall_clock
 from evald.config.monitor import Monitor, Stream
 from evald.config.root import Address
 from evald.demo.traffic import HISTORY, Message, Traffic
 from evald.errors import EvaldError
-from evald.times import MILLISECOND, wall_clock
+from evald.times import MILLISECOND
 
 _PARTITIONS = {"predictions": 3, "outcomes": 2}
 _TIMEOUT_MS = 10_000

@@ -7,7 +7,7 @@ from evald.config.windows import ALL
 from evald.export.figures import Figures
 from evald.export.terminal import UNDEFINED, counted, grid, number, paragraph, rate, with_error
 from evald.times import SECOND, format_duration
-from evald.views import catalog
+from evald.views import catalog, contradictions
 
 _COSTLIEST = 8
 
@@ -62,6 +62,11 @@ def feed(figures: Figures) -> Iterator[str]:
 
 
 def warnings(figures: Figures) -> Iterator[str]:
+    for version, reason in sorted(
+        {(v, r) for v, _, r in figures.under(catalog.SCORES_CONTRADICTED)}
+    ):
+        whose = "" if version == "default" else f" of version {version}"
+        yield f"figures from the scores{whose} are left out: {contradictions.EXPLANATIONS[reason]}."
     if figures.get(catalog.LABELS_ONE_SIDED):
         yield "only one class is reported. If the rest go unreported, set `default_label`."
     for (decision,), is_unlabelled in figures.under(catalog.DECISION_UNLABELLED).items():

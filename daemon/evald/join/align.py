@@ -1,7 +1,6 @@
 """Puts the records of many lanes, such as partitions, into one order of arrival.
 
-- A record arrives at its timestamp, capped at the wall clock, and never before the record ahead of
-  it in its lane, nor before the clock.
+- join/arrivals.py says when a record arrived. That is never before the clock.
 - Records are released in order of (arrival, rank of the lane, name of the lane, position), however
   they were offered and whatever `most` is. Lanes of predictions rank first and lanes of outcomes
   last, so predictions win ties. A lane that carries both ranks between them.
@@ -9,10 +8,14 @@
   heard from therefore holds back all the others.
 - Every record released arrived at or before the clock, every other at or after it, and the clock
   never goes back. Records that share one arrival may span many releases.
-- A lane that is offered records only while it `wants` them holds at most two offers.
-- An aligner made anew from the clock and each lane's first unreleased record goes on alike.
+- A record with no usable timestamp arrives now, though it may have been there for long. Until it
+  has been released, the watermark stays at the earliest time at which it can have come. Waits end
+  by the watermark, so its partner is still there. At all other times the watermark is the clock.
+- A lane that is offered records only while it `wants` them holds at most two offers, and the
+  records that must vote on a jump.
+- An aligner made anew from the clocks and each lane's first unreleased record goes on alike.
 
->>> aligner = Aligner(clock=0)
+>>> aligner = Aligner(clock=0, watermark=0, tolerance=60)
 >>> aligner.add("scores", {"predictions"})
 >>> aligner.add("labels", {"outcomes"})
 >>> aligner.offer("scores", Records("scores", [0, 1], [b"a", b"b"], [10, 30]), now=99)
@@ -24,37 +27,51 @@
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections import deque
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from evald.config.monitor import Stream
+from evald.join.arrivals import date_arrivals
 from evald.records import Records
+from evald.times import NO_TIME
+
+
+class _Guess(NamedTuple):
+    last_position: int  # of some records that arrive now for want of a timestamp
+    earliest: int  # when they can have come
 
 
 @dataclass
 class _Lane:
     rank: int
-    horizon: int  # no record that is still to be offered arrives before this
+    horizon: int  # no record that is still to be dated arrives before this
+    proven: int  # nor did it really come before this
     held: Records
+    arrivals: list[int] = field(default_factory=list)  # of as many of the held as can be dated yet
+    guesses: deque[_Guess] = field(default_factory=deque)
     last_offer: int = 0  # how many records it had
+    offered_at: int = NO_TIME
 
     @property
-    def arrivals(self) -> Sequence[int]:
-        return self.held.arrivals or []
+    def watermark(self) -> int:
+        return self.guesses[0].earliest if self.guesses else self.proven
 
 
 class Aligner:
-    def __init__(self, clock: int) -> None:
+    def __init__(self, clock: int, watermark: int, tolerance: int) -> None:
         self.clock = clock
+        self.watermark = watermark
+        self._tolerance = tolerance
         self._lanes: dict[str, _Lane] = {}  # in the order that settles ties
 
     def add(self, lane: str, streams: Collection[Stream]) -> None:
         """The lane starts at the clock. One that had this name is dropped, with all it held."""
         rank = ("outcomes" in streams) - ("predictions" in streams)
-        self._lanes[lane] = _Lane(rank, self.clock, Records(lane, [], []))
+        self._lanes[lane] = _Lane(rank, self.clock, self.watermark, Records(lane, [], []))
         self._lanes = dict(sorted(self._lanes.items(), key=lambda item: (item[1].rank, item[0])))
 
     def remove(self, lane: str) -> None:
@@ -62,31 +79,36 @@ class Aligner:
 
     def wants(self, lane: str) -> bool:
         """False while the lane is ahead of the others, and should be paused."""
-        return len(self.held(lane)) <= self._lanes[lane].last_offer
+        return len(self._lanes[lane].arrivals) <= self._lanes[lane].last_offer
 
     def held(self, lane: str) -> Records:
         """What was offered and is not yet released."""
         return self._lanes[lane].held
 
+    def next_arrival(self, lane: str) -> int | None:
+        return next(iter(self._lanes[lane].arrivals), None)
+
     def offer(self, lane: str, records: Records, now: int) -> None:
         """The lane's next records, with their timestamps as `arrivals`."""
-        if not len(records):
-            return
-        state = self._lanes[lane]
-        floor = state.arrivals[-1] if state.arrivals else self.clock
-        capped = np.minimum(np.asarray(records.arrivals, np.int64), now)
-        arrivals = np.maximum.accumulate(np.maximum(capped, floor)).tolist()
-        state.held = _join(state.held, replace(records, arrivals=arrivals))
-        state.horizon = arrivals[-1]
-        state.last_offer = len(records)
+        if len(records):
+            state = self._lanes[lane]
+            state.held += replace(records, arrivals=None, timestamps=records.arrivals)
+            state.last_offer, state.offered_at = len(records), now
+            self._date(state, is_whole=False)
+
+    def flush(self, lane: str) -> None:
+        """No more records will follow the held ones for now, so none of them waits for a vote."""
+        self._date(self._lanes[lane], is_whole=True)
 
     def caught_up(self, lane: str, as_of: int) -> None:
         """All that the lane had at this time on the wall clock has been offered."""
+        self.flush(lane)
         state = self._lanes[lane]
         state.horizon = max(state.horizon, as_of)
+        state.proven = max(state.proven, as_of)
 
     def release(self, most: int, until: int | None = None) -> dict[str, Records]:
-        """The next records, by lane in the order that settles ties. It moves the clock."""
+        """The next records, by lane in the order that settles ties. It moves the clocks."""
         lanes = list(self._lanes.values())
         if not lanes:
             return {}
@@ -101,13 +123,41 @@ class Aligner:
         ]
         if sum(counts) > most:
             self.clock, counts = _earliest(most, lanes, counts)
+        self.watermark = min(self.clock, *(lane.watermark for lane in lanes))
+        return {
+            name: _take(lane, count)
+            for (name, lane), count in zip(self._lanes.items(), counts, strict=True)
+            if count
+        }
 
-        released = {}
-        for (name, lane), count in zip(self._lanes.items(), counts, strict=True):
-            if count:
-                released[name] = _cut(lane.held, slice(count))
-                lane.held = _cut(lane.held, slice(count, None))
-        return released
+    def _date(self, lane: _Lane, is_whole: bool) -> None:
+        first = len(lane.arrivals)
+        stamps = (lane.held.timestamps or [])[first:]
+        if not stamps:
+            return
+        floor = lane.arrivals[-1] if lane.arrivals else self.clock
+        arrivals = date_arrivals(stamps, floor, lane.offered_at, self._tolerance, is_whole)
+        if not arrivals:
+            return
+        lane.arrivals += arrivals
+        lane.horizon = arrivals[-1]
+
+        stamped, dated = np.array(stamps[: len(arrivals)]), np.array(arrivals)
+        is_believed = (stamped != NO_TIME) & (stamped <= dated + self._tolerance)
+        guessed = np.flatnonzero(~is_believed & (dated >= lane.offered_at - self._tolerance))
+        proofs = np.where(is_believed, np.minimum(stamped, dated), NO_TIME)
+        if len(guessed):
+            earliest = int(proofs[: guessed[0]].max(initial=lane.proven))
+            lane.guesses.append(_Guess(lane.held.positions[first + guessed[-1]], earliest))
+        lane.proven = int(proofs.max(initial=lane.proven))
+
+
+def _take(lane: _Lane, count: int) -> Records:
+    taken = replace(lane.held[:count], arrivals=lane.arrivals[:count])
+    lane.held, lane.arrivals = lane.held[count:], lane.arrivals[count:]
+    while lane.guesses and lane.guesses[0].last_position <= taken.positions[-1]:
+        lane.guesses.popleft()
+    return taken
 
 
 def _earliest(most: int, lanes: list[_Lane], counts: list[int]) -> tuple[int, list[int]]:
@@ -117,22 +167,3 @@ def _earliest(most: int, lanes: list[_Lane], counts: list[int]) -> tuple[int, li
     chosen = np.argsort(arrivals, kind="stable")[:most]
     owners = np.repeat(np.arange(len(lanes)), counts)[chosen]
     return int(arrivals[chosen[-1]]), np.bincount(owners, minlength=len(lanes)).tolist()
-
-
-def _columns(records: Records) -> dict[str, Any]:
-    return {
-        k: column for k, column in vars(records).items() if k != "origin" and column is not None
-    }
-
-
-def _cut(records: Records, part: slice) -> Records:
-    return replace(records, **{name: column[part] for name, column in _columns(records).items()})
-
-
-def _join(first: Records, second: Records) -> Records:
-    if not len(first):
-        return second
-    joined: dict[str, Any] = {
-        name: [*getattr(first, name), *column] for name, column in _columns(second).items()
-    }
-    return replace(second, **joined)

@@ -1,6 +1,7 @@
 """What the join emits. It knows no metric."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -34,10 +35,12 @@ class Orphans:
 class Changes:
     clock: int
     predicted: Rows
+    names: Mapping[int, str]  # the text of their versions' and slices' digests
     paired: Pairings
     expired: Pairings  # each with the outcome that stood at its deadline, or NO_OUTCOME
     outcomes: Ints  # the arrivals of those that were news
     orphans: Orphans
+    conflicts: Ints  # the arrivals of the predictions that were dismissed as such
     fates: Counter[tuple[str, str]]  # by stream; the fates that the rows above do not show
 
 
@@ -52,7 +55,8 @@ class Journal:
     expired: list[bytes] = field(default_factory=list)
     expired_steps: list[int] = field(default_factory=list)
     orphans: list[tuple[int, int, int]] = field(default_factory=list)  # step, arrival, sign
-    dismissed_steps: list[int] = field(default_factory=list)
+    dismissed_steps: list[int] = field(default_factory=list)  # of outcomes
+    conflict_steps: list[int] = field(default_factory=list)
     fates: Counter[tuple[str, str]] = field(default_factory=Counter)
 
     def pair(self, prediction: bytes, outcome: bytes) -> None:
@@ -76,4 +80,5 @@ class Journal:
     def dismiss(self, stream: str, fate: str) -> None:
         """This step's event changes nothing."""
         self.count(stream, fate)
-        self.dismissed_steps.append(self.step)
+        if stream == "outcomes":
+            self.dismissed_steps.append(self.step)

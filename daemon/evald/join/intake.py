@@ -6,13 +6,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from evald import limits
 from evald.config.monitor import Monitor
 from evald.decode.columns import Events, Rows
-from evald.join.roster import Roster
-from evald.join.rows import HELD_OUTCOME, Layout, Served, slice_column
-from evald.state.shelf import Shelf
-from evald.times import DAY, MINUTE
+from evald.join.rows import HELD_OUTCOME, Layout, Served, Tag, slice_column
 
 
 @dataclass(frozen=True)
@@ -41,53 +37,50 @@ class Arrivals:
         return self[:count], self[count:]
 
 
-class Intake:
-    def __init__(self, monitor: Monitor, layout: Layout, shelf: Shelf) -> None:
-        self._monitor = monitor
-        self._layout = layout
-        self.versions = Roster(shelf.under("versions"), limits.VERSIONS, least_idle=MINUTE)
-        # A value that came and went by the minute would show only part of its events.
-        self.slices = [
-            Roster(shelf.under(slice_column(name)), limits.SLICE_VALUES, least_idle=DAY)
-            for name in monitor.slices
-        ]
+def held_predictions(
+    events: Events, monitor: Monitor, layout: Layout, earliest: int, latest: int
+) -> Arrivals:
+    source, arrival = _in_order(events.predictions, earliest, latest)
+    rows = np.empty(len(source), layout.prediction)
+    rows["layout"] = layout.number
+    rows["arrival"] = arrival
+    rows["age"] = arrival - source["time"]
+    for name in ("has_time", "shadow", "in_sample", "positional", "implied"):
+        rows[name] = source[name]
+    for name in ("version", "label", "decision", "weight", "scores"):
+        rows[name] = source[name]
+    _copy_amounts(source, rows)
+    for column, name in enumerate(monitor.slices):
+        rows[slice_column(name)] = source["slices"][:, column]
 
-    def predictions(self, events: Events, earliest: int, latest: int) -> Arrivals:
-        source, arrival = _in_order(events.predictions, earliest, latest)
-        rows = np.empty(len(source), self._layout.prediction)
-        rows["layout"] = self._layout.number
-        rows["version_digest"] = source["version"]
-        rows["version"] = self.versions.admit(source["version"], arrival, events.names)
-        rows["arrival"] = arrival
-        rows["age"] = np.maximum(arrival - source["time"], 0)
-        for name in ("decision", "shadow", "in_sample", "weight", "scores"):
-            rows[name] = source[name]
-        _copy_amounts(source, rows)
-        for column, name in enumerate(self._monitor.slices):
-            digests = source["slices"][:, column]
-            rows[slice_column(name)] = self.slices[column].admit(digests, arrival, events.names)
+    served, shadow = rows["served"], source["shadow"]
+    hides = np.isin(source["decision"], monitor.unobserved_indexes)
+    hidden = np.where(source["holdout"], Served.HOLDOUT, Served.UNOBSERVED)
+    served["rank"] = np.where(shadow, Served.UNKNOWN, np.where(hides, hidden, Served.OBSERVED))
+    served["version"] = np.where(shadow, 0, source["version"])
+    served["decision"] = np.where(shadow, -1, source["decision"])
+    served["weight"] = source["weight"]
+    return Arrivals(source["id"], rows, np.zeros(len(rows), bool))
 
-        served, shadow = rows["served"], source["shadow"]
-        hides = np.isin(source["decision"], self._monitor.unobserved_indexes)
-        hidden = np.where(source["holdout"], Served.HOLDOUT, Served.UNOBSERVED)
-        served["rank"] = np.where(shadow, Served.UNKNOWN, np.where(hides, hidden, Served.OBSERVED))
-        served["version"] = np.where(shadow, 0, rows["version"])
-        served["decision"] = np.where(shadow, -1, source["decision"])
-        served["weight"] = source["weight"]
-        return Arrivals(source["id"], rows, np.zeros(len(rows), bool))
 
-    def outcomes(self, events: Events, earliest: int, latest: int) -> Arrivals:
-        source, arrival = _in_order(events.outcomes, earliest, latest)
-        rows = np.zeros(len(source), HELD_OUTCOME)
-        rows["arrival"] = arrival
-        for name in ("time", "label", "weight"):
-            rows[name] = source[name]
-        _copy_amounts(source, rows)
-        return Arrivals(source["id"], rows, source["corrects_only"])
+def held_outcomes(events: Events, earliest: int, latest: int) -> Arrivals:
+    source, arrival = _in_order(events.outcomes, earliest, latest)
+    rows = np.zeros(len(source), HELD_OUTCOME)
+    rows["tag"], rows["arrival"] = Tag.OUTCOME, arrival
+    for name in ("time", "label", "weight"):
+        rows[name] = source[name]
+    _copy_amounts(source, rows)
+    return Arrivals(source["id"], rows, source["corrects_only"])
 
-    def save(self) -> None:
-        for roster in (self.versions, *self.slices):
-            roster.save()
+
+def with_own_labels(predictions: Rows, layout: Layout) -> Rows:
+    """Each beside the label of its own record. Weight and amount stay with the prediction."""
+    pairs = np.zeros(len(predictions), layout.pair)
+    pairs["prediction"], outcome = predictions, pairs["outcome"]
+    outcome["tag"], outcome["label"], outcome["weight"] = Tag.OUTCOME, predictions["label"], 1
+    outcome["arrival"] = predictions["arrival"]
+    outcome["time"] = predictions["arrival"] - predictions["age"]
+    return pairs
 
 
 def _in_order(rows: Rows, earliest: int, latest: int) -> tuple[Rows, NDArray[Any]]:

@@ -1,9 +1,9 @@
-"""Joins predictions with outcomes by id. join/entry.py has the rules.
+"""Joins predictions with outcomes by id. join/entry.py and join/occasion.py have the rules.
 
 Any split of the same events into batches gives the same changes in the same order.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import filterfalse
 
 import numpy as np
@@ -11,11 +11,11 @@ import numpy as np
 from evald.config.monitor import Monitor
 from evald.decode.columns import Events, Rows
 from evald.join.changes import Changes, Journal
-from evald.join.entry import Entry
+from evald.join.entry import LatestEntry, entry_type
 from evald.join.expiry import ExpiryQueue
-from evald.join.intake import Arrivals, Intake
-from evald.join.rows import HELD_OUTCOME, Layout
-from evald.join.steps import AMEND, LABEL, PREDICT, Steps
+from evald.join.intake import Arrivals, held_outcomes, held_predictions
+from evald.join.rows import HELD_OUTCOME, Layout, slice_column
+from evald.join.steps import AMEND, EXPIRE, LABEL, PREDICT, PREDICT_AND_LABEL, Steps
 from evald.state.shelf import Shelf
 from evald.times import NO_TIME
 
@@ -28,47 +28,62 @@ _FOR_EVER = 2**61
 class Join:
     def __init__(self, monitor: Monitor, shelf: Shelf) -> None:
         self._shelf = shelf
-        self._entries = shelf.under("id")
+        self._monitor = monitor
+        self._entries = shelf.under("ids")
         self._wait = monitor.wait or _FOR_EVER
         self._layout = Layout(monitor, shelf)
         self._queue = ExpiryQueue(shelf.under("expiry"))
-        self.intake = Intake(monitor, self._layout, shelf)
         self.clock: int = shelf.get("clock", NO_TIME)  # up to which events have been taken in
+        self.watermark: int = shelf.get("watermark", self.clock)  # up to which waits end
         self._reached: int = shelf.get("reached", NO_TIME)  # behind it only between strides
         self._predictions = self._load("predictions", self._layout.prediction)
         self._outcomes = self._load("outcomes", HELD_OUTCOME)
+        self._names: Mapping[int, str] = shelf.get("names", {})
 
-    def apply(self, events: Events, clock: int) -> Iterator[Changes]:
+    @property
+    def is_in_mid_leap(self) -> bool:
+        return self._reached < self.clock or bool(self._due(self.watermark, 1).size)
+
+    def apply(self, events: Events, clock: int, watermark: int) -> Iterator[Changes]:
         """One batch of changes for each stride. State may be saved after any of them."""
         earliest, self.clock = self.clock, max(self.clock, clock)
+        self.watermark = max(self.watermark, watermark)
         if len(events.predictions):
-            self._predictions += self.intake.predictions(events, earliest, self.clock)
+            self._names = {**self._names, **events.names} if self._predictions else events.names
+            self._predictions += held_predictions(
+                events, self._monitor, self._layout, earliest, self.clock
+            )
         if len(events.outcomes):
-            self._outcomes += self.intake.outcomes(events, earliest, self.clock)
-        while (due := self._due(self.clock, STRIDE)).size or self._predictions or self._outcomes:
+            self._outcomes += held_outcomes(events, earliest, self.clock)
+        while len(due := self._due(self.watermark, STRIDE)) or self._predictions or self._outcomes:
             until = int(due["arrival"][-1]) + self._wait if len(due) == STRIDE else self.clock
             yield self._stride(max(until, self._reached))
         self._reached = self.clock
 
     def save(self) -> None:
         self._shelf.put("clock", self.clock)
+        self._shelf.put("watermark", self.watermark)
         self._shelf.put("reached", self._reached)
         for name, ahead in [("predictions", self._predictions), ("outcomes", self._outcomes)]:
             self._shelf.put(name, {key: column.tobytes() for key, column in vars(ahead).items()})
         self._queue.save()
-        self.intake.save()
+        columns = ["version", *map(slice_column, self._monitor.slices)]
+        digests = {digest for name in columns for digest in self._predictions.rows[name].tolist()}
+        self._shelf.put(
+            "names", {digest: self._names[digest] for digest in digests & self._names.keys()}
+        )
 
     def _stride(self, until: int) -> Changes:
         predictions, self._predictions = self._predictions.split(until)
         outcomes, self._outcomes = self._outcomes.split(until)
         self._start_waits(predictions, outcomes)
-        due = self._due(min(until + 1, self.clock), STRIDE + len(predictions) + len(outcomes))
+        due = self._due(min(until + 1, self.watermark), STRIDE + len(predictions) + len(outcomes))
         self._queue.drop(len(due))
-        # A shortened `wait` leaves deadlines in the past: they fall now.
+        # A shortened `wait` or a lagging watermark leaves deadlines in the past: they fall now.
         deadlines = np.maximum(due["arrival"] + self._wait, self._reached)
         self._reached = until
-        steps = Steps(predictions, outcomes, due, deadlines)
-        return steps.changes(self._take(steps), self._layout, until)
+        steps = Steps(predictions, outcomes, due, deadlines, self._layout)
+        return steps.changes(self._take(steps), self._names, until)
 
     def _due(self, clock: int, most: int) -> Rows:
         return self._queue.peek(clock - self._wait, most)
@@ -85,30 +100,36 @@ class Join:
         keys = steps.keys(self._entries.prefix)
         entries = self._fetch(keys)
         journal = Journal()
-        row_size = self._layout.prediction.itemsize
-        first_labels = 0
+        layout, rules = self._layout, entry_type(self._monitor)
+        # The size and first byte of an entry that any label simply completes.
+        lone_size = 0 if rules is LatestEntry else layout.prediction.itemsize
+        number, first_labels = layout.number, 0
         for step, (kind, key, load) in enumerate(zip(steps.kinds, keys, steps.loads, strict=True)):
-            stored = entries.get(key) or b""
-            # Nearly all steps are one of these two, which do as Entry would without building one.
+            stored = entries.get(key)
+            # Nearly all steps are one of these three, which do as Entry would without building one.
             if kind == PREDICT and not stored:
                 entries[key] = load
                 journal.predicted.append(load)
-            elif kind == LABEL and len(stored) == row_size:
+            elif kind == LABEL and stored and len(stored) == lone_size and stored[0] == number:
                 entries[key] = pair = stored + load
                 journal.paired.append(pair)
                 journal.paired_steps.append(step)
                 first_labels += 1
+            elif kind == PREDICT_AND_LABEL and not stored:
+                entries[key] = load
+                journal.predicted.append(load[:lone_size])
+                journal.paired.append(load)
+                journal.paired_steps.append(step)
+                first_labels += 1
             else:
                 journal.step = step
-                entry = Entry(stored, row_size, journal)
-                if kind == PREDICT:
-                    entry.predict(load)
-                elif kind == LABEL:
-                    entry.label(load)
-                elif kind == AMEND:
-                    entry.amend(load)
-                else:
+                entry = rules(stored or b"", layout, journal)
+                if kind == EXPIRE:
                     entry.expire(load)
+                elif kind in (LABEL, AMEND):
+                    entry.label(load, is_appeal=kind == AMEND)
+                else:
+                    entry.predict(load)
                 entries[key] = entry.pack()
         journal.fates["outcomes", "paired"] += first_labels
         return journal
@@ -116,16 +137,13 @@ class Join:
     def _fetch(self, keys: list[bytes]) -> dict[bytes, bytes | None]:
         """The staged writes are the join's cache: an id is written once for each checkpoint."""
         staged = self._entries.staged
-        found = self._entries.store.find(filterfalse(staged.__contains__, keys))
-        if self._layout.has_changed:
-            found = {key: self._layout.upgrade(stored) for key, stored in found.items()}
-        staged.update(found)
+        staged.update(self._entries.store.find(filterfalse(staged.__contains__, keys)))
         return staged
 
     def _load(self, name: str, dtype: np.dtype[np.void]) -> Arrivals:
         """Events that a checkpoint between two strides left to be applied."""
         saved = self._shelf.get(name, {"ids": b"", "rows": b"", "amends": b""})
-        rows = saved["rows"] if dtype == HELD_OUTCOME else self._layout.upgrade(saved["rows"])
+        rows = b"".join(self._layout.split(saved["rows"]))
         return Arrivals(
             np.frombuffer(saved["ids"], "V16"),
             np.frombuffer(rows, dtype),

@@ -1,17 +1,21 @@
 """How a held event is laid out in bytes.
 
 The join moves rows about as opaque bytes and reads only their first few fields. NumPy reads the
-same bytes as columns, a whole batch at a time, so no row is ever unpacked in Python.
+same bytes as columns, a whole batch at a time, so hardly any row is unpacked in Python. A row opens
+with a byte that says what it is: a `Tag`, or else the number of a prediction's layout.
 """
 
 import struct
+from collections.abc import Iterator
 from enum import IntEnum
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 
 from evald.config.monitor import Monitor
 from evald.decode.columns import NO_LABEL, Rows
+from evald.errors import EvaldError
 from evald.state.shelf import Shelf
 from evald.times import NO_TIME
 
@@ -25,20 +29,47 @@ class Served(IntEnum):
     HOLDOUT = 3
 
 
+class Tag(IntEnum):
+    NEXT_OCCASION = 251
+    CONTESTED = 252
+    JUDGED = 253  # the version and time of a prediction that has gone, while its label stays
+    HEARD = 254  # an outcome, whether or not it stands
+    OUTCOME = 255
+
+
 _HEAD = np.dtype(
     [
         ("layout", "u1"),
-        ("version_digest", "<u8"),
+        ("version", "<u8"),
         ("arrival", "<i8"),
-        ("served", [("rank", "u1"), ("version", "<i4"), ("decision", "<i2"), ("weight", "<f8")]),
+        ("age", "<i8"),  # arrival less time, which compresses better than the time
+        ("served", [("rank", "u1"), ("version", "<u8"), ("decision", "<i2"), ("weight", "<f8")]),
+        ("has_time", "?"),
+        ("shadow", "?"),
+        ("in_sample", "?"),
+        ("positional", "?"),
+        ("implied", "?"),
+        ("label", "<i2"),  # of the prediction's own record
+        ("decision", "<i2"),
+        ("weight", "<f8"),
+        ("has_amount", "?"),
+        ("amount", "<f8"),
     ]
 )
-VERSION = slice(1, 9)
-ARRIVAL = slice(9, 17)
-SERVED = slice(17, _HEAD.itemsize)
+
+
+def _bytes_of(field: str) -> slice:
+    sizes = [_HEAD[name].itemsize for name in takewhile(field.__ne__, _HEAD.names or ())]
+    return slice(sum(sizes), sum(sizes) + _HEAD[field].itemsize)
+
+
+VERSION, SERVED, DECISION = map(_bytes_of, ("version", "served", "decision"))
+HAS_TIME, SHADOW, IMPLIED = (_bytes_of(flag).start for flag in ("has_time", "shadow", "implied"))
+_ARRIVAL, _AGE = _bytes_of("arrival"), _bytes_of("age")
 
 HELD_OUTCOME = np.dtype(
     [
+        ("tag", "u1"),
         ("arrival", "<i8"),
         ("time", "<i8"),
         ("waiting", "?"),
@@ -48,7 +79,8 @@ HELD_OUTCOME = np.dtype(
         ("amount", "<f8"),
     ]
 )
-_OUTCOME_STRUCT = struct.Struct("<qq?hd?d")
+_OUTCOME_STRUCT = struct.Struct("<Bqq?hd?d")
+JUDGED = struct.Struct("<B8sq")
 
 
 class Outcome(NamedTuple):
@@ -64,10 +96,10 @@ class Outcome(NamedTuple):
 
     @classmethod
     def unpack(cls, row: bytes) -> "Outcome":
-        return cls._make(_OUTCOME_STRUCT.unpack(row))
+        return cls._make(_OUTCOME_STRUCT.unpack(row)[1:])
 
-    def pack(self) -> bytes:
-        return _OUTCOME_STRUCT.pack(*self)
+    def pack(self, tag: Tag = Tag.OUTCOME) -> bytes:
+        return _OUTCOME_STRUCT.pack(tag, *self)
 
     @property
     def claim(self) -> tuple[int, float, bool, float]:
@@ -78,6 +110,14 @@ class Outcome(NamedTuple):
 NO_OUTCOME = Outcome(NO_TIME, NO_TIME, True, NO_LABEL, 1.0, False, 0.0).pack()
 
 
+def arrival_of(prediction: bytes) -> int:
+    return int.from_bytes(prediction[_ARRIVAL], "little", signed=True)
+
+
+def time_of(prediction: bytes) -> int:
+    return arrival_of(prediction) - int.from_bytes(prediction[_AGE], "little", signed=True)
+
+
 def slice_column(dimension: str) -> str:
     return f"slice:{dimension}"
 
@@ -85,50 +125,49 @@ def slice_column(dimension: str) -> str:
 class Layout:
     """The row of a held prediction, under today's config.
 
-    Editing `slices` changes the row. Each row opens with the number of its layout, and the columns
-    of every layout are stored by name, so an older row is brought up to date when it is next read.
+    Editing `slices` changes the row. The columns of every layout are stored by name, so an older
+    row is brought up to date when it is next read.
     """
 
     def __init__(self, monitor: Monitor, shelf: Shelf) -> None:
-        self._score_columns = monitor.score_columns
         known: list[list[str]] = shelf.get("layouts", [])
         if monitor.slices not in known:
+            if len(known) == min(Tag):
+                raise EvaldError(f"`slices` has had {len(known)} forms: go back to one of them")
             known.append(monitor.slices)
             shelf.put("layouts", known)
-        self._dtypes = [self._dtype(dimensions) for dimensions in known]
+        self.dtypes = [_dtype(monitor.score_columns, dimensions) for dimensions in known]
         self.number = known.index(monitor.slices)
-        self.prediction = self._dtypes[self.number]
+        self.prediction = self.dtypes[self.number]
         self.pair = np.dtype([("prediction", self.prediction), ("outcome", HELD_OUTCOME)])
+        # The weight, the amount and the scores.
+        self.figures = slice(DECISION.stop, _HEAD.itemsize + 8 * monitor.score_columns)
+        self._sizes = {number: dtype.itemsize for number, dtype in enumerate(self.dtypes)} | {
+            Tag.NEXT_OCCASION: 1,
+            Tag.CONTESTED: 1,
+            Tag.JUDGED: JUDGED.size,
+            Tag.HEARD: HELD_OUTCOME.itemsize,
+            Tag.OUTCOME: HELD_OUTCOME.itemsize,
+        }
 
-    @property
-    def has_changed(self) -> bool:
-        return len(self._dtypes) > 1
+    def split(self, stored: bytes) -> Iterator[bytes]:
+        """Its rows, with the predictions in today's layout."""
+        start = 0
+        while start < len(stored):
+            row = stored[start : start + self._sizes[stored[start]]]
+            start += len(row)
+            is_outdated = row[0] < len(self.dtypes) and row[0] != self.number
+            yield self._upgraded(row) if is_outdated else row
 
-    def upgrade(self, entry: bytes) -> bytes:
-        """Rows of predictions, and perhaps an outcome after them, in today's layout."""
-        if len(entry) <= HELD_OUTCOME.itemsize or entry[0] == self.number:
-            return entry
-        dtype = self._dtypes[entry[0]]
-        old: Rows = np.frombuffer(entry, dtype, count=len(entry) // dtype.itemsize)
-        new = np.zeros(len(old), self.prediction)  # a new dimension starts in the pool
-        for name in set(dtype.names or ()) & set(self.prediction.names or ()):
+    def _upgraded(self, row: bytes) -> bytes:
+        old: Rows = np.frombuffer(row, self.dtypes[row[0]])
+        new = np.zeros(1, self.prediction)  # a new dimension starts in the pool
+        for name in set(old.dtype.names or ()) & set(self.prediction.names or ()):
             new[name] = old[name]
         new["layout"] = self.number
-        return new.tobytes() + entry[old.nbytes :]
+        return new.tobytes()
 
-    def _dtype(self, dimensions: list[str]) -> np.dtype[np.void]:
-        return np.dtype(
-            [
-                *_HEAD.descr,
-                ("version", "<i4"),
-                ("age", "<i8"),  # arrival less time, which compresses better than the time
-                ("decision", "<i2"),
-                ("shadow", "?"),
-                ("in_sample", "?"),
-                ("weight", "<f8"),
-                ("has_amount", "?"),
-                ("amount", "<f8"),
-                ("scores", "<f8", (self._score_columns,)),
-                *((slice_column(dimension), "<i4") for dimension in dimensions),
-            ]
-        )
+
+def _dtype(score_columns: int, dimensions: list[str]) -> np.dtype[np.void]:
+    slices = [(slice_column(dimension), "<u8") for dimension in dimensions]
+    return np.dtype([*_HEAD.descr, ("scores", "<f8", (score_columns,)), *slices])

@@ -1,39 +1,52 @@
 """Predictions, outcomes and deadlines merged into one sequence, and its journal read back."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evald.decode.columns import Rows
+from evald.decode.columns import NO_LABEL, Rows
 from evald.join.changes import Changes, Journal, Orphans, Pairings
-from evald.join.intake import Arrivals
+from evald.join.intake import Arrivals, with_own_labels
 from evald.join.rows import Layout
 
-PREDICT, LABEL, AMEND, EXPIRE = range(4)
+PREDICT, PREDICT_AND_LABEL, LABEL, AMEND, EXPIRE = range(5)
 
 
 class Steps:
     """In order of time. On a tie predictions go first, and a deadline last."""
 
     def __init__(
-        self, predictions: Arrivals, outcomes: Arrivals, due: Rows, deadlines: NDArray[np.int64]
+        self,
+        predictions: Arrivals,
+        outcomes: Arrivals,
+        due: Rows,
+        deadlines: NDArray[np.int64],
+        layout: Layout,
     ) -> None:
+        self._layout = layout
+        is_labelled = predictions.rows["label"] != NO_LABEL
+        predicted = _as_bytes(predictions.rows)
+        if is_labelled.any():
+            predicted[is_labelled] = _as_bytes(
+                with_own_labels(predictions.rows[is_labelled], layout)
+            )
         now = np.concatenate([predictions.rows["arrival"], outcomes.rows["arrival"], deadlines])
         order = np.argsort(now, kind="stable")
         self._now = now[order]
         self._ids = np.concatenate([predictions.ids, outcomes.ids, due["id"]])[order]
         self._kinds = np.concatenate(
             [
-                np.full(len(predictions), PREDICT),
+                np.where(is_labelled, PREDICT_AND_LABEL, PREDICT),
                 np.where(outcomes.amends, AMEND, LABEL),
                 np.full(len(due), EXPIRE),
             ]
         )[order]
         self.kinds: list[int] = self._kinds.tolist()
-        # An event brings its row; a deadline, the arrival that it belongs to.
+        # An event brings its rows; a deadline, the arrival that it belongs to.
         self.loads: list[Any] = np.concatenate(
-            [_as_bytes(predictions.rows), _as_bytes(outcomes.rows), due["arrival"].astype(object)]
+            [predicted, _as_bytes(outcomes.rows), due["arrival"].astype(object)]
         )[order].tolist()
 
     def keys(self, prefix: bytes) -> list[bytes]:
@@ -42,28 +55,30 @@ class Steps:
         listed: list[bytes] = _as_bytes(keys).tolist()
         return listed
 
-    def changes(self, journal: Journal, layout: Layout, clock: int) -> Changes:
-        is_news = (self._kinds == LABEL) | (self._kinds == AMEND)
+    def changes(self, journal: Journal, names: Mapping[int, str], clock: int) -> Changes:
+        is_news = (self._kinds != PREDICT) & (self._kinds != EXPIRE)
         is_news[journal.dismissed_steps] = False
         steps, arrivals, signs = np.array(journal.orphans, np.int64).reshape(-1, 3).T
         return Changes(
             clock=clock,
-            predicted=np.frombuffer(b"".join(journal.predicted), layout.prediction),
-            paired=self._pairings(journal.paired, journal.paired_steps, layout),
-            expired=self._pairings(journal.expired, journal.expired_steps, layout),
+            predicted=np.frombuffer(b"".join(journal.predicted), self._layout.prediction),
+            names=names,
+            paired=self._pairings(journal.paired, journal.paired_steps),
+            expired=self._pairings(journal.expired, journal.expired_steps),
             outcomes=self._now[is_news],
             orphans=Orphans(self._now[steps], arrivals, signs),
+            conflicts=self._now[journal.conflict_steps],
             fates=journal.fates,
         )
 
-    def _pairings(self, rows: list[bytes], signed_steps: list[int], layout: Layout) -> Pairings:
+    def _pairings(self, rows: list[bytes], signed_steps: list[int]) -> Pairings:
         signed = np.array(signed_steps, np.int64)
         steps = np.maximum(signed, ~signed)
         return Pairings(
             now=self._now[steps],
             identity=self._ids.view("<i8")[2 * steps],
             sign=np.where(signed < 0, -1, 1),
-            rows=np.frombuffer(b"".join(rows), layout.pair),
+            rows=np.frombuffer(b"".join(rows), self._layout.pair),
         )
 
 

@@ -11,7 +11,7 @@ from kafka.record import MemoryRecords
 
 from evald.kafka.problems import UnreadableError
 from evald.records import Records
-from evald.times import MILLISECOND
+from evald.times import MILLISECOND, NO_TIME
 
 _LATEST_MILLISECOND = 2**52
 
@@ -67,7 +67,9 @@ def as_columns(origin: str, records: list[Any]) -> Records:
         origin,
         positions=[r.offset for r in records],
         values=[r.value for r in records],
-        arrivals=(timestamps.astype(np.int64) * MILLISECOND).tolist(),
+        arrivals=np.where(
+            timestamps > 0, timestamps.astype(np.int64) * MILLISECOND, NO_TIME
+        ).tolist(),
         keys=[r.key for r in records],
         headers=[r.headers for r in records],
     )

@@ -8,10 +8,10 @@ from kafka import IsolationLevel, OffsetSpec
 from kafka.errors import OffsetOutOfRangeError
 from kafka.protocol.consumer import FetchRequest, ListOffsetsRequest
 
+from evald.clock import wall_clock
 from evald.kafka.cluster import Cluster
 from evald.kafka.partition import Partition, Skip
 from evald.kafka.problems import UnreadableError, check
-from evald.times import wall_clock
 
 _BYTES_FROM_A_BROKER = 8 * 2**20
 _LAST_VERSION_WITH_NAMES = 12

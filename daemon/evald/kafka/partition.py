@@ -52,6 +52,11 @@ class Partition:
     def is_behind(self) -> bool:
         return self.offset < self._stable_end
 
+    @property
+    def is_held_up(self) -> bool:
+        """All that is committed has been taken, and an open transaction hides the rest."""
+        return self._stuck_since is not None and not self.is_behind
+
     def check_progress(self) -> None:
         if self._stuck_since is not None and self._asked_at - self._stuck_since > STUCK_AFTER:
             why = "the broker sends nothing" if self.is_behind else "a transaction is still open"

@@ -78,7 +78,7 @@ class Check:
         monitor = self._monitor
         events = Events.concatenate([reading.events for reading in self._readings])
         is_whole = all(reading.sample.is_whole for reading in self._readings)
-        if len(events.predictions) and len(events.outcomes):
+        if len(events.predictions) and len(events.labelled_ids):
             yield from paragraph(f"Ids: {findings.matches(monitor, events, is_whole)}")
             yield from paragraph(f"Label delay: {findings.delays(monitor, events, is_whole)}")
         snapshot = Evaluation(self._name, monitor, events).finish()
@@ -91,7 +91,7 @@ class Check:
 
     def _may_pair_later(self, events: Events, is_whole: bool) -> bool:
         """Whether the lack of pairs may lie with the sample, and not with the config."""
-        if not (len(events.predictions) and len(events.outcomes)):
+        if not (len(events.predictions) and len(events.labelled_ids)):
             return False
         is_live = any(reading.sample.is_topic for reading in self._readings)
         is_settling = is_live and self._monitor.default_label is not None

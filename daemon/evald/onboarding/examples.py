@@ -27,14 +27,13 @@ def examples(reading: Reading, monitor: Monitor) -> list[str]:
 def _prediction(row: np.void, reading: Reading, monitor: Monitor) -> dict[str, str]:
     events, positive = reading.events, monitor.positive_index
     scored = monitor.classes if positive is None else [monitor.classes[positive]]
-    own = events.outcomes[events.outcomes["id"] == row["id"]]["label"]
     slices = zip(monitor.slices, row["slices"], strict=True)
     return {
         **_common(row, reading),
         "version": events.names[row["version"]],
         **{f"score of {name}": _number(s) for name, s in zip(scored, row["scores"], strict=True)},
         "predicted": monitor.all_decisions[row["decision"]],
-        "label": monitor.classes[own[0]] if len(own) else UNDEFINED,
+        "label": UNDEFINED if row["label"] == NO_LABEL else monitor.classes[row["label"]],
         **_sizes(row),
         **{flag: "true" if row[flag] else UNDEFINED for flag in ("shadow", "holdout", "in_sample")},
         **{f"slice {name}": events.names[digest] for name, digest in slices},

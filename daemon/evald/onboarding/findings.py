@@ -20,7 +20,7 @@ _PERCENTILES = (50, 90, 99)
 
 
 def matches(monitor: Monitor, events: Events, is_whole: bool) -> str:
-    predicted, labelled = np.unique(events.predictions["id"]), np.unique(events.outcomes["id"])
+    predicted, labelled = np.unique(events.predictions["id"]), np.unique(events.labelled_ids)
     shared = len(np.intersect1d(predicted, labelled, assume_unique=True))
     text = f"{_share(shared, len(predicted))} predicted ids have a label."
     if monitor.outcomes:

@@ -4,12 +4,13 @@ import re
 from itertools import islice, product
 from typing import Any
 
+from evald.clock import wall_clock
 from evald.config.load import UNKNOWN
 from evald.decode.instants import TimeReader
 from evald.onboarding.columns import Column
 from evald.onboarding.entries import Entry
 from evald.onboarding.names import Guess, best, fit
-from evald.times import DAY, SECOND, wall_clock
+from evald.times import DAY, SECOND
 
 _DATES = [
     *(mark.join(order) for mark in "/-." for order in (["%d", "%m", "%Y"], ["%m", "%d", "%Y"])),

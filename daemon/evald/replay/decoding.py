@@ -12,6 +12,7 @@ from dataclasses import replace
 from itertools import chain, islice
 from typing import NamedTuple
 
+from evald.clock import wall_clock
 from evald.config.monitor import Stream
 from evald.decode.columns import Events
 from evald.decode.decoder import Decoder
@@ -20,7 +21,6 @@ from evald.files.hints import table_hints
 from evald.files.reader import read_file
 from evald.replay.plan import Plan
 from evald.snapshot import Rejection
-from evald.times import wall_clock
 
 CHUNKS_WITHOUT_WORKERS = 20  # starting workers takes about as long as decoding these
 _MOST_WORKERS = 4  # one reader cannot feed more

@@ -8,11 +8,12 @@ import numpy as np
 from evald.config.monitor import Monitor, Stream
 from evald.config.windows import ALL
 from evald.decode.columns import Events
+from evald.errors import EvaldError
 from evald.export.figures import Figures
-from evald.export.terminal import counted, paragraph
+from evald.export.terminal import counted, paragraph, printable
 from evald.snapshot import MonitorSnapshot, Rejection
 from evald.times import NO_TIME, format_duration
-from evald.views import catalog
+from evald.views import catalog, conflicts
 
 _CAUSES_SHOWN = 3
 _PLACES_SHOWN = 3
@@ -45,8 +46,19 @@ def misspellings(origin: str, never_found: Sequence[str]) -> Iterator[str]:
         yield from paragraph(f"Warning: no record of {origin} has {subject}")
 
 
+def refuse_reused_ids(snapshot: MonitorSnapshot, is_last: bool) -> None:
+    figures = Figures(snapshot)
+    count = figures.total(catalog.EVENTS, "predictions", "conflict")
+    read = figures.total(catalog.READ, "predictions")
+    if figures.get(catalog.IDS_REUSED) or (is_last and conflicts.are_common(count, read)):
+        raise EvaldError(
+            f"{printable(snapshot.name)}: {count:,.0f} of {counted(read, 'prediction')} have the "
+            f"id and version of an earlier one, but differ from it: {conflicts.EXPLANATION}"
+        )
+
+
 def shared_ids(events: Events) -> int:
-    return len(np.intersect1d(events.predictions["id"], events.outcomes["id"]))
+    return len(np.intersect1d(events.predictions["id"], events.labelled_ids))
 
 
 def why_no_pairs(monitor: Monitor, events: Events, snapshot: MonitorSnapshot) -> str | None:
@@ -60,7 +72,7 @@ def why_no_pairs(monitor: Monitor, events: Events, snapshot: MonitorSnapshot) ->
         return "every prediction is in-sample: none has a `time` after its `trained_until`"
     if monitor.default_label is not None and monitor.wait is not None:
         return _why_unsettled(figures, events, monitor.wait)
-    if not len(events.outcomes):
+    if not len(events.labelled_ids):
         if monitor.outcomes or figures.total(catalog.REJECTED, "outcomes"):
             return _why_none(figures, "outcomes")
         return (

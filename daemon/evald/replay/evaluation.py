@@ -10,6 +10,7 @@ from evald.config.monitor import Monitor
 from evald.config.windows import ALL, Window
 from evald.decode.columns import Events
 from evald.pipeline import Pipeline
+from evald.replay.diagnosis import refuse_reused_ids
 from evald.replay.timeline import Timeline
 from evald.snapshot import MonitorSnapshot
 from evald.state.shelf import Shelf
@@ -79,6 +80,7 @@ class Evaluation:
                         shelf.commit()
                         uncommitted = 0
                 self._final = pipeline.snapshot()
+                refuse_reused_ids(self._final, is_last=step == self.timeline.last)
                 yield self._final, pipeline
 
 

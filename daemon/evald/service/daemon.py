@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager
 
+from evald.clock import WALL, machine_time, wall_clock
 from evald.config.root import Config
 from evald.decode.columns import Events
 from evald.errors import EvaldError
@@ -21,12 +22,16 @@ from evald.service.web import WebServer
 from evald.snapshot import Metric, Snapshot
 from evald.state.shelf import Shelf
 from evald.state.store import Store
-from evald.times import NO_TIME, wall_clock
+from evald.times import DAY, NO_TIME, SECOND, format_duration
 
 log = logging.getLogger(__name__)
 
 STATE_BYTES = Metric("evald_state_bytes", "Size of the stored state.")
+CLOCK_STEP = Metric(
+    "evald_clock_step_seconds", "How far the machine's clock stepped, if it did in the last hour."
+)
 
+_DOUBT_AT_START_SECONDS = 15
 _CHECKPOINT_WRITES = 20_000
 _PUBLISH_EVERY_SECONDS = 1.0
 _MOST_TIME_IN_SNAPSHOTS = 0.15
@@ -42,6 +47,7 @@ def serve(
     With `history_every`, a snapshot is kept for the page's charts whenever the clock has moved that
     far on its way to the present.
     """
+    _outlast_a_step(Shelf(store))
     daemon = Daemon(config, store, feed)
     with ExitStack() as running:
         running.enter_context(_stopping_on_signals(daemon))
@@ -145,15 +151,29 @@ class Daemon:
     def _save(self) -> None:
         for monitor in self._monitors.values():
             monitor.save()
+        self._root.put("saved_at", wall_clock())
         self._root.commit()
 
     def _snapshot(self) -> Snapshot:
         monitors = self._monitors.values()
         return Snapshot(
             [monitor.snapshot() for monitor in monitors],
-            [STATE_BYTES.sample(self._root.store.size_bytes())],
+            [
+                STATE_BYTES.sample(self._root.store.size_bytes()),
+                CLOCK_STEP.sample(WALL.recent_step() / SECOND),
+            ],
             [f"{monitor.name}: {monitor.problem}" for monitor in monitors if monitor.problem],
         )
+
+
+def _outlast_a_step(root: Shelf) -> None:
+    """A new process cannot tell a long stop from a step of the clock, except by its lasting."""
+    saved_at = root.get("saved_at")
+    if saved_at is not None and (away := machine_time() - saved_at) > DAY:
+        message = "the last checkpoint seems %s old; waiting %d s to see whether the clock holds"
+        log.warning(message, format_duration(away), _DOUBT_AT_START_SECONDS)
+        time.sleep(_DOUBT_AT_START_SECONDS)
+    WALL.follow_machine()
 
 
 @contextmanager

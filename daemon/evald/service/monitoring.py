@@ -25,6 +25,7 @@ class Monitoring:
         self.no_events = Events.none(monitor)
         self._pipeline = Pipeline(name, monitor, root)
         self._positions = self._pipeline.shelf.get("positions", {})
+        self._watermark: int | None = None
         self._health: list[Sample] = []
         self.problem = "its sources have not answered yet" if has_feed else None
         self._logged_at: dict[tuple[str, str], float] = {}
@@ -40,18 +41,18 @@ class Monitoring:
 
     @property
     def bookmark(self) -> Bookmark:
-        return Bookmark(self.clock, self._positions)
+        return Bookmark(self.clock, self._positions, self._pipeline.watermark)
 
     def note(self, delivery: Delivery) -> None:
         """All of a delivery but its events, which must be applied before the next checkpoint."""
-        self._positions = delivery.bookmark.positions
+        self._positions, self._watermark = delivery.bookmark.positions, delivery.bookmark.watermark
         self._health, self.problem = delivery.health, delivery.problem
         for gap in delivery.gaps:
             self._pipeline.interrupt(gap.records, delivery.bookmark.clock)
 
     def apply(self, events: Events, clock: int, pause: Callable[[], None]) -> None:
         self._log(events.rejections)
-        self._pipeline.apply(events, clock, pause)
+        self._pipeline.apply(events, clock, pause, self._watermark)
 
     def save(self) -> None:
         self._pipeline.save()

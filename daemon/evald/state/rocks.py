@@ -16,8 +16,7 @@ from typing import Any, Self
 import rocksdict
 
 from evald.errors import EvaldError
-
-FORMAT = 1
+from evald.state.store import FORMAT
 
 _SERIAL = b"serial"
 _STAMP = re.compile(rb"evald state format (\d+)\ncheckpoint (\d+)\n")
@@ -42,6 +41,7 @@ class RocksStore:
                     f"of {stamped}. {_RESTORE}"
                 )
             self._opened = opened.pop_all()
+        self._has_written = False
         self._synced = rocksdict.WriteOptions()
         self._synced.sync = True
 
@@ -89,12 +89,19 @@ class RocksStore:
         return total
 
     def _commit(self, batch: rocksdict.WriteBatch) -> None:
-        self._serial += 1
-        batch.put(_SERIAL, b"%d" % self._serial)
         with self._translated("cannot be written"):
+            if not self._has_written:  # an older evald must refuse the folder from here on
+                self._write_stamp()
+                os.fsync(self._stamp)
+                self._has_written = True
+            self._serial += 1
+            batch.put(_SERIAL, b"%d" % self._serial)
             self._db.write(batch, self._synced)
-            stamp = b"evald state format %d\ncheckpoint %020d\n" % (FORMAT, self._serial)
-            os.pwrite(self._stamp, stamp, 0)
+            self._write_stamp()
+
+    def _write_stamp(self) -> None:
+        stamp = b"evald state format %d\ncheckpoint %020d\n" % (FORMAT, self._serial)
+        os.pwrite(self._stamp, stamp, 0)
 
     @contextmanager
     def _locked_stamp(self) -> Iterator[int]:

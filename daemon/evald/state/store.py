@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Protocol
 
+FORMAT = 2  # of what is stored; migration.py brings older ones up to it
+
 
 class Store(Protocol):
     def find(self, keys: Iterable[bytes]) -> dict[bytes, bytes]:

@@ -85,7 +85,7 @@ PAIRS_COST_GAP_STDERR = Metric(
 )
 
 # Which threshold
-THRESHOLD = Metric("evald_threshold", "The threshold in the config.")
+THRESHOLD = Metric("evald_threshold", "The threshold in the config, if it is set or in use.")
 BEST_THRESHOLD = Metric("evald_best_threshold", "Cheapest on the window's older part.", _WINDOW)
 BEST_THRESHOLD_SAVING = Metric(
     "evald_best_threshold_saving", "What it saves on an event of the newer part.", _WINDOW
@@ -128,6 +128,9 @@ REJECTED = Metric(
 SKIPPED = Metric(
     "evald_skipped_records_total", "Records that held no event for it.", ("stream",), "counter"
 )
+MISTIMED = Metric(
+    "evald_mistimed_records_total", "Records with no timestamp to be believed.", kind="counter"
+)
 PAIRS_WITHOUT_AMOUNT = Metric(
     "evald_pairs_without_amount_total", "Pairs whose cost lacked its amount.", kind="counter"
 )
@@ -141,6 +144,15 @@ GAPS = Metric("evald_data_gaps_total", "Times that unread records were gone.", k
 LOST = Metric("evald_lost_records_total", "Records known lost in those gaps.", kind="counter")
 WINDOW_OBSERVED = Metric(
     "evald_window_observed_ratio", "Share of the window seen since its start or a gap.", ("window",)
+)
+WINDOW_CAPACITY = Metric(
+    "evald_window_capacity", "The pairs of each version that a count window holds.", ("window",)
+)
+IDS_REUSED = Metric("evald_ids_reused", "1 while conflicts are common, and figures are withheld.")
+SCORES_CONTRADICTED = Metric(
+    "evald_scores_contradicted",
+    "1 where the scores cannot mean what they are taken for, and figures are withheld.",
+    (*_WINDOW, "reason"),
 )
 LABEL_DELAY = Metric(
     "evald_label_delay_seconds", "Time from prediction to label.", ("window", "percentile")

@@ -7,12 +7,12 @@ from typing import Any, Self
 import numpy as np
 
 from evald.config import windows as config
-from evald.join.roster import POOL
 from evald.snapshot import Sample
 from evald.state.shelf import Shelf
 from evald.times import MILLISECOND, NO_TIME, SECOND
 from evald.views import catalog
 from evald.views.facts import Facts, Ints, Paired
+from evald.views.names import POOL
 from evald.views.view import Setting
 from evald.views.windows.grid import Grid
 from evald.views.windows.grid_view import GridView

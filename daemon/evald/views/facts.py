@@ -14,6 +14,8 @@ Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Bools = NDArray[np.bool_]
 
+UNNAMED = 2**32 - 1  # as `served_by`: another version, which is pooled
+
 
 class Sight(IntEnum):
     """Whether what was really done with an id lets its truth be seen."""
@@ -30,16 +32,23 @@ class Predicted:
     now: Ints  # the clock when this happened; it never goes back
     arrival: Ints  # of the prediction
     time: Ints  # of the prediction; never later than its arrival
-    version: Ints  # a code from the roster of versions
+    version: Ints  # a code from the table of versions
     shadow: Bools
     served_decision: Ints  # what was really done with the id, or -1 if that is not known
-    served_by: Ints  # the code of the version that did it, if that is another; else 0
+    served_by: Ints  # the code of the version that did it, if that is another; else 0 or UNNAMED
     sight: Ints
     decision: Ints
+    implied: Bools  # by the scores, as no decision was given
+    positional: Bools  # the scores came as a list
     scores: Floats  # (rows, score columns); NaN where none was given
     weight: Floats
     amount: Floats  # 0 where none was given
-    slices: Ints  # (rows, dimensions), as codes that the roster of each has or once had
+    slices: Ints  # (rows, dimensions), as codes that the table of each has or once had
+
+    @property
+    def is_served(self) -> Bools:
+        """An id is paid for once: of several that are not marked as shadows, one is served."""
+        return np.asarray(~self.shadow & (self.served_by == 0))
 
     def __len__(self) -> int:
         return len(self.now)
@@ -101,3 +110,4 @@ class Facts:
     )
     outcomes: Ints  # the arrivals of outcomes that were news: not repeated, stale or ignored
     orphans: Orphans
+    conflicts: Ints  # their arrivals

@@ -5,13 +5,21 @@ import numpy as np
 from evald.decode.columns import NO_LABEL, Rows
 from evald.join.changes import Changes, Pairings
 from evald.join.rows import Served, slice_column
-from evald.views.facts import Facts, Paired, Predicted, Sight
+from evald.views.facts import UNNAMED, Facts, Paired, Predicted, Sight
+from evald.views.names import POOL
 from evald.views.view import Setting
 
 _SIGHT_BY_RANK = np.empty(len(Served), np.int64)
 _SIGHT_BY_RANK[[Served.UNKNOWN, Served.OBSERVED]] = Sight.OBSERVED
 _SIGHT_BY_RANK[Served.UNOBSERVED] = Sight.CENSORED
 _SIGHT_BY_RANK[Served.HOLDOUT] = Sight.HOLDOUT
+
+
+def admit_names(changes: Changes, setting: Setting) -> None:
+    rows = changes.predicted
+    columns = ["version", *map(slice_column, setting.monitor.slices)]
+    for column, table in zip(columns, [setting.versions, *setting.slices], strict=True):
+        table.admit(rows[column], rows["arrival"], changes.names)
 
 
 def judge(changes: Changes, setting: Setting) -> Facts:
@@ -30,7 +38,15 @@ def judge(changes: Changes, setting: Setting) -> Facts:
         pairs = Paired.in_order([Paired.unlabelled(censored), reports])
     else:
         pairs = reports
-    return Facts(changes.clock, predictions, reports, pairs, changes.outcomes, changes.orphans)
+    return Facts(
+        changes.clock,
+        predictions,
+        reports,
+        pairs,
+        changes.outcomes,
+        changes.orphans,
+        changes.conflicts,
+    )
 
 
 def _settled(expired: Pairings, setting: Setting, default: int) -> Paired:
@@ -44,20 +60,26 @@ def _settled(expired: Pairings, setting: Setting, default: int) -> Paired:
 
 def _predicted(rows: Rows, setting: Setting) -> Predicted:
     sight = _SIGHT_BY_RANK[rows["served"]["rank"]]
+    arrival, server = rows["arrival"].copy(), rows["served"]["version"]
     slices = np.empty((len(rows), len(setting.slices)), np.int64)
     for column, dimension in enumerate(setting.monitor.slices):
-        slices[:, column] = rows[slice_column(dimension)]
-    arrival, served_by = rows["arrival"].copy(), rows["served"]["version"].astype(np.int64)
+        slices[:, column] = setting.slices[column].codes(rows[slice_column(dimension)], arrival)
+    served_by = np.zeros(len(rows), np.int64)
+    if (by_other := (server != rows["version"]) & (rows["served"]["rank"] != Served.UNKNOWN)).any():
+        codes = setting.versions.codes(server[by_other], arrival[by_other])
+        served_by[by_other] = np.where(codes == POOL, UNNAMED, codes)
     return Predicted(
         now=arrival,
         arrival=arrival,
-        time=arrival - rows["age"],
-        version=setting.versions.current(rows["version"]),
+        time=arrival - np.maximum(rows["age"], 0),
+        version=setting.versions.codes(rows["version"], arrival),
         shadow=rows["shadow"].copy(),
-        served_by=np.where(served_by == rows["version"], 0, served_by),
+        served_by=served_by,
         served_decision=rows["served"]["decision"].astype(np.int64),
         sight=sight,
         decision=rows["decision"].astype(np.int64),
+        implied=rows["implied"].copy(),
+        positional=rows["positional"].copy(),
         scores=rows["scores"].copy(),
         # The chance of being let through belongs to the id, so it holds for every version.
         weight=np.where(sight == Sight.HOLDOUT, rows["served"]["weight"], rows["weight"]),

@@ -37,12 +37,12 @@ class LabelBias:
 
     def apply(self, facts: Facts) -> None:
         state = self._state
-        served = ~facts.predictions.shadow
+        served = facts.predictions.is_served
         decided = facts.predictions.decision[served]
         np.add.at(state["decided"], decided, 1)
         np.minimum.at(state["first_decided"], decided, facts.predictions.arrival[served])
 
-        counted = (facts.reports.sign > 0) & ~facts.reports.shadow
+        counted = (facts.reports.sign > 0) & facts.reports.is_served
         if not counted.any():
             return
         actual, decision = facts.reports.actual[counted], facts.reports.decision[counted]

@@ -13,14 +13,23 @@ from evald.snapshot import Rejection, Sample
 from evald.state.shelf import Shelf
 from evald.times import NO_TIME, SECOND
 from evald.views import catalog
+from evald.views.names import POOL
 from evald.views.view import Setting
 
 _STREAMS = ("predictions", "outcomes")
 _FATES = {
-    "predictions": ["duplicate", "in_sample", "too_many_versions", "paired", "unmatched"],
+    "predictions": [
+        "duplicate",
+        "conflict",
+        "in_sample",
+        "too_many_versions",
+        "paired",
+        "unmatched",
+    ],
     "outcomes": [
         "duplicate",
         "stale",
+        "conflict",
         "ignored",
         "paired",
         "correction",
@@ -45,11 +54,15 @@ class Ledger:
         self.rejections = deque[Rejection](maxlen=_REJECTIONS_SHOWN)
 
     def read(self, events: Events, earliest: int) -> None:
-        for stream, rows in zip(_STREAMS, (events.predictions, events.outcomes), strict=True):
-            self._counts["read", stream] += len(rows)
+        predicted = events.predictions["arrival"]
+        own_labels = predicted[events.predictions["label"] != NO_LABEL]
+        labelled = np.concatenate([events.outcomes["arrival"], own_labels])
+        for stream, arrivals in zip(_STREAMS, (predicted, labelled), strict=True):
+            self._counts["read", stream] += len(arrivals)
             self._counts["skipped", stream] += events.skipped.get(stream, 0)
-            if len(rows) and (arrival := max(earliest, int(rows["arrival"].max()))) != NO_TIME:
+            if len(arrivals) and (arrival := max(earliest, int(arrivals.max()))) != NO_TIME:
                 self._last_arrival[stream] = arrival
+        self._counts["mistimed",] += events.mistimed
         for rejection in events.rejections:
             self._counts["read", rejection.stream] += 1
             self._counts["rejected", rejection.stream, rejection.reason] += 1
@@ -63,6 +76,8 @@ class Ledger:
         self._counts.update({("fate", *fate): count for fate, count in changes.fates.items()})
         self._counts["waiting", "outcomes"] += int(changes.orphans.sign.sum())
         self._counts["waiting", "outcomes"] -= changes.fates["outcomes", "unmatched"]
+        for gone in self._waiting.keys() - self._setting.versions.names.keys():
+            self._waiting[POOL] += self._waiting.pop(gone)
         self._record_predicted(changes.predicted)
         self._record_paired(changes)
         self._record_expired(changes.expired.rows)
@@ -88,6 +103,7 @@ class Ledger:
                 yield catalog.LAST_EVENT.sample(self._last_arrival[stream] / SECOND, stream)
         yield catalog.WAITING.sample(self._waiting.total(), "predictions")
         yield catalog.WAITING.sample(counts["waiting", "outcomes"], "outcomes")
+        yield catalog.MISTIMED.sample(counts["mistimed",])
         yield catalog.GAPS.sample(counts["gaps",])
         yield catalog.LOST.sample(counts["lost",])
         if monitor.uses_amounts:
@@ -107,7 +123,7 @@ class Ledger:
     def _record_predicted(self, rows: Rows) -> None:
         judged = ~rows["in_sample"]
         self._counts["fate", "predictions", "in_sample"] += len(rows) - int(judged.sum())
-        versions = rows["version"][judged]
+        versions = self._versions(rows)[judged]
         self._wait(versions, np.ones(len(versions)))
         if len(versions):
             self._latest_version = int(versions[-1])
@@ -119,7 +135,7 @@ class Ledger:
         rows = changes.paired.rows["prediction"]
         sign = np.where(rows["in_sample"], 0, changes.paired.sign)  # a correction nets nothing
         self._counts["fate", "predictions", "paired"] += int(sign.sum())
-        self._wait(rows["version"], -sign)
+        self._wait(self._versions(rows), -sign)
         if self._setting.monitor.uses_amounts:
             outcome = changes.paired.rows["outcome"]
             lacks = ~(rows["has_amount"] | outcome["has_amount"]) & (outcome["label"] != NO_LABEL)
@@ -133,7 +149,10 @@ class Ledger:
         rest = "unmatched" if self._setting.monitor.default_label is None else "defaulted"
         self._counts["fate", "predictions", "censored"] += censored
         self._counts["fate", "predictions", rest] += int(alone.sum()) - censored
-        self._wait(rows["version"], -alone.astype(int))
+        self._wait(self._versions(rows), -alone.astype(int))
+
+    def _versions(self, rows: Rows) -> np.typing.NDArray[np.int64]:
+        return self._setting.versions.codes(rows["version"], rows["arrival"])
 
     def _wait(self, versions: np.typing.NDArray[np.integer], change: np.typing.ArrayLike) -> None:
         codes, which = np.unique(versions, return_inverse=True)

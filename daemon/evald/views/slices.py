@@ -20,12 +20,17 @@ from metrics_core import cost, rates
 class Slices(GridView[Tally]):
     def __init__(self, setting: Setting, shelf: Shelf, column: int) -> None:
         windows = setting.monitor.windows
+        self._values = values = setting.slices[column]
         super().__init__(
-            Grid(windows, setting, lambda: Tally(lambda rows: rows.slices[:, 0]), shelf)
+            Grid(
+                windows,
+                setting,
+                lambda: Tally(lambda rows: rows.slices[:, 0], values.current),
+                shelf,
+            )
         )
         self._setting = setting
         self._column = column
-        self._values = setting.slices[column]
 
     def apply(self, facts: Facts) -> None:
         own = replace(facts.pairs, slices=facts.pairs.slices[:, [self._column]])

@@ -1,5 +1,6 @@
 """Confusion sums, kept apart by whatever else a view needs to tell pairs by."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -64,8 +65,10 @@ class Cells:
 
 
 class Tally:
-    def __init__(self, group: Callable[[Paired], Ints]) -> None:
+    def __init__(self, group: Callable[[Paired], Ints], current: Callable[[Ints], Ints]) -> None:
+        """`current` gives the groups that any which have since been pooled now count under."""
         self._group = group
+        self._current = current
         self._sums = KeyedSums()
 
     @property
@@ -76,10 +79,14 @@ class Tally:
         self._sums.add(self._keyed(rows))
 
     def take_back(self, rows: Paired) -> None:
+        group, rest = np.divmod(self._sums.keys, math.prod(_KEY[1:]))
+        if not np.array_equal(current := self._current(group), group):
+            keys = current * math.prod(_KEY[1:]) + rest
+            self._sums.restore(self._sums.to_columns() | {"keys": keys})
         self._sums.take_back(self._keyed(rows))
 
     def merge(self, *others: Self) -> Self:
-        merged = type(self)(self._group)
+        merged = type(self)(self._group, self._current)
         merged._sums = self._sums.merge(*(other._sums for other in others))
         return merged
 

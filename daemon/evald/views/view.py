@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from evald.config.monitor import Monitor
-from evald.join.roster import Roster
 from evald.snapshot import Sample
 from evald.times import NO_TIME
 from evald.views.facts import Facts
+from evald.views.names import NameTable
 from metrics_core import CostMatrix
 
 
@@ -16,8 +16,8 @@ from metrics_core import CostMatrix
 class Setting:
     monitor: Monitor
     costs: CostMatrix
-    versions: Roster
-    slices: list[Roster]  # one for each of `monitor.slices`
+    versions: NameTable
+    slices: list[NameTable]  # one for each of `monitor.slices`
     resumed_at: int = NO_TIME  # the stored clock, where this process took over
 
 

@@ -11,6 +11,8 @@ from evald.config.monitor import Monitor
 from evald.snapshot import Sample
 from evald.state.shelf import Shelf
 from evald.views import catalog
+from evald.views.agreement import Agreement
+from evald.views.contradictions import against_decisions
 from evald.views.facts import Facts, Paired, Sight
 from evald.views.view import Setting
 from evald.views.windows.grid import Grid
@@ -29,6 +31,7 @@ class Volume:
         self.made = np.zeros(decisions, np.int64)
         self.labelled = np.zeros(decisions, np.int64)
         self.forecast = Forecast(len(monitor.classes), decisions, monitor.positive_index)
+        self.agreement = Agreement(monitor)
 
     @property
     def count(self) -> int:
@@ -38,8 +41,10 @@ class Volume:
         is_prediction = rows.actual == _UNLABELLED
         self.made += np.bincount(rows.decision[is_prediction], minlength=len(self.made))
         self.labelled += np.bincount(rows.decision[~is_prediction], minlength=len(self.made))
-        if self._monitor.score_type == "probability" and is_prediction.any():
-            new = rows.where(is_prediction)
+        if not is_prediction.any():
+            return
+        self.agreement.add(new := rows.where(is_prediction))
+        if self._monitor.score_type == "probability":
             # A holdout's weight stands for the censored, which are here in person.
             weight = np.where(new.sight == Sight.HOLDOUT, 1.0, new.weight)
             self.forecast.add(Pairs(new.decision, new.decision, new.scores, weight, new.amount))
@@ -52,6 +57,7 @@ class Volume:
         merged.made = sum((other.made for other in others), self.made.copy())
         merged.labelled = sum((other.labelled for other in others), self.labelled.copy())
         merged.forecast = self.forecast.merge(*(other.forecast for other in others))
+        merged.agreement = self.agreement.merge(*(other.agreement for other in others))
         return merged
 
     def compact(self) -> None:
@@ -62,11 +68,13 @@ class Volume:
             "made": self.made,
             "labelled": self.labelled,
             "forecast": self.forecast.to_columns(),
+            "agreement": self.agreement.to_columns(),
         }
 
     def restore(self, columns: Mapping[str, Any]) -> None:
         self.made, self.labelled = columns["made"], columns["labelled"]
         self.forecast.restore(columns["forecast"])
+        self.agreement.restore(columns["agreement"])
 
 
 class Volumes(GridView[Volume]):
@@ -91,5 +99,7 @@ class Volumes(GridView[Volume]):
                 yield catalog.PREDICTIONS.sample(made, *place, decision)
                 if made:
                     yield catalog.LABEL_COVERAGE.sample(labelled / made, *place, decision)
+            if reason := against_decisions(volume.agreement, self._setting.monitor):
+                yield catalog.SCORES_CONTRADICTED.sample(1, *place, reason)
             predicted = forecast.predicted_cost(volume.forecast, self._setting.costs)
             yield from catalog.PREDICTED_COST.if_defined(predicted, *place)

@@ -15,6 +15,7 @@ from multiprocessing.connection import Connection
 from queue import Queue
 
 from evald import logs
+from evald.clock import WALL
 from evald.kafka.feed.group import OffsetCopier
 from evald.kafka.feed.reader import MonitorReader
 
@@ -25,7 +26,8 @@ _LAST_COPY_SECONDS = 1
 
 def main(pipe: Connection) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd sends it to the parent as well
-    config, bookmarks, log_settings = pipe.recv()
+    # The parent's wall clock, as the machine's may be in the middle of a step.
+    config, bookmarks, log_settings, WALL.offset = pipe.recv()
     logs.configure(**log_settings)
     threading.excepthook = _die
     gc.freeze()

@@ -11,15 +11,16 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from evald.clock import wall_clock
 from evald.config.monitor import Monitor, Stream
 from evald.feed import Bookmark, Gap
 from evald.join.align import Aligner
+from evald.join.arrivals import tolerance_for
 from evald.kafka.cluster import Cluster, Topic
 from evald.kafka.fetching import earliest_offsets, end_offsets, fetch
 from evald.kafka.partition import Partition, Skip, partitions_of
 from evald.kafka.problems import check
 from evald.records import Records
-from evald.times import wall_clock
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +43,8 @@ class Lanes:
         self._cluster = cluster
         self._streams = streams_by_topic(monitor)
         self._stored = bookmark.positions
-        self._aligner = Aligner(bookmark.clock)
+        watermark = bookmark.clock if bookmark.watermark is None else bookmark.watermark
+        self._aligner = Aligner(bookmark.clock, watermark, tolerance_for(monitor.wait))
         self._topics: dict[str, list[Partition]] = {}
         self._gaps: dict[Partition, _OpenGap] = {}
         self._former_ids: set[str] = set()
@@ -78,6 +80,8 @@ class Lanes:
         for partition in partitions:
             while partition.has_batches and self._aligner.wants(partition.name):
                 self._aligner.offer(partition.name, partition.take(count, size), wall_clock())
+            if partition.skip or partition.is_held_up:
+                self._aligner.flush(partition.name)
             if partition.caught_up_at is not None:
                 self._aligner.caught_up(partition.name, partition.caught_up_at)
             self._date_gap(partition)
@@ -93,7 +97,11 @@ class Lanes:
         ended = [p for p, gap in self._gaps.items() if gap.ends is not None and gap.ends <= clock]
         gaps = [Gap(partition.topic, self._gaps.pop(partition).lost) for partition in ended]
         positions = {name: self._position(name) for name in self._topics}
-        return released, gaps, Bookmark(clock, {**self._stored, **positions})
+        return (
+            released,
+            gaps,
+            Bookmark(clock, {**self._stored, **positions}, self._aligner.watermark),
+        )
 
     def lags(self, bookmark: Bookmark) -> dict[str, int]:
         return {
@@ -151,8 +159,8 @@ class Lanes:
 
     def _date_gap(self, partition: Partition) -> None:
         if (gap := self._gaps.get(partition)) and gap.ends is None:
-            arrivals = self._aligner.held(partition.name).arrivals
-            gap.ends = arrivals[0] if arrivals else partition.caught_up_at
+            arrival = self._aligner.next_arrival(partition.name)
+            gap.ends = partition.caught_up_at if arrival is None else arrival
 
     def _stop(self) -> int | None:
         """A gap is dated by its delivery, so the clock stops just short of its end, then on it."""

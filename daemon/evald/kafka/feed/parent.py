@@ -13,6 +13,7 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 
 from evald import logs
+from evald.clock import WALL
 from evald.config.root import Config
 from evald.decode.columns import Events
 from evald.errors import EvaldError
@@ -58,7 +59,7 @@ class KafkaFeed:
             )
         self._pipe = Connection(ours.detach())
         with suppress(OSError):  # `poll` will find that it died
-            self._pipe.send((self._config, dict(bookmarks), logs.settings()))
+            self._pipe.send((self._config, dict(bookmarks), logs.settings(), WALL.offset))
 
     def poll(self, timeout_seconds: float) -> Delivery | None:
         quietest = min(self._passed_on_at, key=self._passed_on_at.__getitem__)

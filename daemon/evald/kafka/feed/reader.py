@@ -3,19 +3,21 @@
 import logging
 import time
 from collections.abc import Generator, Iterator
+from dataclasses import replace
 
+from evald.clock import wall_clock
 from evald.config.kafka import Kafka
 from evald.config.root import Config
 from evald.decode.columns import Events
 from evald.decode.decoder import Decoder
 from evald.decode.registry import RegistryUnavailableError
 from evald.feed import Bookmark, Delivery, Gap
+from evald.join.arrivals import count_mistimed, tolerance_for
 from evald.kafka.cluster import Cluster
 from evald.kafka.feed.health import health
 from evald.kafka.feed.lanes import RELEASE_RECORDS, Lanes
 from evald.kafka.problems import UnreadableError
 from evald.records import Records
-from evald.times import wall_clock
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +91,10 @@ class MonitorReader:
             for lane, records in released.items()
             for decoder in self._decoders[lane.partition("/")[0]]
         ]
-        return Events.concatenate(parts) if parts else Events.none(self._monitor)
+        events = Events.concatenate(parts) if parts else Events.none(self._monitor)
+        tolerance = tolerance_for(self._monitor.wait)
+        mistimed = sum(count_mistimed(records, tolerance) for records in released.values())
+        return replace(events, mistimed=mistimed)
 
     def _delivery(self, events: Events, gaps: list[Gap], problem: str | None) -> Delivery:
         if problem != self._logged:

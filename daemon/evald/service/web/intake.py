@@ -8,6 +8,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
 from evald import limits
+from evald.clock import wall_clock
 from evald.config.root import Config
 from evald.decode.columns import Events
 from evald.decode.decoder import Decoder
@@ -15,7 +16,6 @@ from evald.decode.registry import RegistryUnavailableError
 from evald.service.inbox import BehindError, Inbox, StoppedError
 from evald.service.web.access import check_writer
 from evald.service.web.body import TooManyRecordsError, read_request
-from evald.times import wall_clock
 
 BODY_SECONDS = 30.0
 REJECTIONS_LISTED = 1000

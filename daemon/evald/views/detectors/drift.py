@@ -55,7 +55,7 @@ class Drift:
 
     def _add_errors(self, pairs: Paired) -> None:
         pairs = pairs.where(
-            ~pairs.shadow & (pairs.sight != Sight.CENSORED) & (pairs.now != NO_TIME)
+            pairs.is_served & (pairs.sight != Sight.CENSORED) & (pairs.now != NO_TIME)
         )
         errors = (pairs.actual != pairs.decision).astype(float)
         self._signals["error_rate"].add(pairs.now, errors, pairs.sign * pairs.weight)
@@ -63,7 +63,7 @@ class Drift:
     def _add_scores(self, made: Predicted) -> None:
         """Of the positive class or, beyond two classes, of the most probable."""
         scores = np.ascontiguousarray(made.scores.T).max(axis=0)
-        scored = ~made.shadow & ~np.isnan(scores) & (made.now != NO_TIME)
+        scored = made.is_served & ~np.isnan(scores) & (made.now != NO_TIME)
         scores = scores[scored].clip(-_GREATEST_SCORE, _GREATEST_SCORE)
         # A holdout's weight stands for the censored, whose scores are here already.
         weights = np.where(made.sight == Sight.HOLDOUT, 1, made.weight)

@@ -2,6 +2,9 @@
 
 For one `wait` after a cold start, outcomes may be for predictions from before it. That share can
 only fall, so until then the limit is halfway between the lowest share seen and 1.
+
+SageMaker captures only a sample of the predictions, so there most outcomes find none. Unless
+`max_orphans` is set, the limit is then passed when matches fall to a quarter of their usual share.
 """
 
 from collections.abc import Iterator
@@ -18,6 +21,7 @@ from evald.views.detectors.cadence import Batches
 from evald.views.facts import Facts, Ints
 
 _LEAST_OUTCOMES = 100
+_LEAST_MATCHES = 30  # to be expected of a sampled feed, so that losing most is beyond chance
 
 
 @dataclass
@@ -37,6 +41,9 @@ class _State:
     gap: int = NO_TIME
     labels: int = 0
     total_delay: float = 0
+    # Of a sampled feed, while it was within its limit. They start at SageMaker's default share.
+    usual_outcomes: int = 100
+    usual_matches: int = 20
 
 
 class Orphans:
@@ -46,6 +53,10 @@ class Orphans:
         self._state = _State(**shelf.get("state", {}))
         self._grace = monitor.alerts.orphan_after + (monitor.predictions.every or 0)
         self._batches = Batches.of(monitor)
+        self._is_sampled = (
+            monitor.predictions.format == "sagemaker"
+            and "max_orphans" not in monitor.alerts.model_fields_set
+        )
 
     def apply(self, facts: Facts) -> None:
         state, orphans, reports = self._state, facts.orphans, facts.reports
@@ -96,13 +107,28 @@ class Orphans:
         """A batch is judged whole, as it may be sorted by the age of its predictions."""
         state, every = self._state, self._batches.every
         lull = every // 48 if self._batches.only else every
-        if state.outcomes >= _LEAST_OUTCOMES and minute >= min(
-            state.last + lull, state.first + every
-        ):
+        least = max(_LEAST_OUTCOMES, _LEAST_MATCHES / self._usual_share if self._is_sampled else 0)
+        if state.outcomes >= least and minute >= min(state.last + lull, state.first + every):
             state.ratio = min(max(state.orphans / state.outcomes, 0), 1)
             state.lowest = min(state.lowest, state.ratio)
             state.judged_from = state.first
+            if (
+                self._is_sampled
+                and state.ratio < 1
+                and (state.ratio <= self._limit() or self._is_cold)
+            ):
+                state.usual_outcomes += state.outcomes
+                state.usual_matches += state.outcomes - state.orphans
             state.outcomes = state.orphans = 0
+
+    @property
+    def _usual_share(self) -> float:
+        return self._state.usual_matches / self._state.usual_outcomes
+
+    @property
+    def _is_cold(self) -> bool:
+        wait = self._monitor.wait
+        return wait is None or self._state.judged_from < self._state.origin + wait
 
     def _limit(self) -> float:
         state, wait = self._state, self._monitor.wait
@@ -110,8 +136,9 @@ class Orphans:
         excused = 4 * state.total_delay / max(state.labels, 1)
         if state.judged_from <= state.gap + min(excused, wait or excused):
             return 1
-        is_cold = wait is None or state.judged_from < state.origin + wait
-        return max(self._monitor.alerts.max_orphans, (1 + state.lowest) / 2 if is_cold else 0)
+        if self._is_sampled:
+            return 1 - self._usual_share / 4
+        return max(self._monitor.alerts.max_orphans, (1 + state.lowest) / 2 if self._is_cold else 0)
 
 
 def _timed(times: Ints) -> Ints:

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from evald.join.roster import POOL
 from evald.snapshot import Sample
 from evald.state.shelf import Shelf
 from evald.times import NO_TIME
@@ -13,6 +12,7 @@ from evald.views.detectors import catalog
 from evald.views.detectors.delays import DelayExposure
 from evald.views.detectors.spikes import Spikes
 from evald.views.facts import Facts
+from evald.views.names import POOL
 from evald.views.tally import Tally
 from evald.views.view import Setting
 from evald.views.windows.grid import Grid
@@ -29,10 +29,12 @@ class Reports:
         self._delays = delays
         self._clock = NO_TIME
         windows = [w for w in setting.monitor.windows if w.by == "pair" and w.pairs is None]
-        self._grid = Grid(windows, setting, lambda: Tally(lambda rows: rows.version), shelf)
+        self._grid = Grid(
+            windows, setting, lambda: Tally(lambda rows: rows.version, lambda codes: codes), shelf
+        )
 
     def apply(self, facts: Facts) -> None:
-        served = facts.reports.where(~facts.reports.shadow)
+        served = facts.reports.where(facts.reports.is_served)
         self._grid.apply(replace(served, version=np.full(len(served), POOL)), facts.clock)
 
     def advance(self, clock: int) -> None:

@@ -222,12 +222,12 @@ class Spikes:
             version = "*" if scope in (WHOLE, PROMPT) else self._setting.versions.name(scope)
             names = ("*", "*") if cell is None else self._cell_names(cell)
             yield catalog.SPIKE_RISE.sample(rise, version, *names)
-        for (name, culprit), roster in zip(
+        for (name, culprit), table in zip(
             self._culprits.items(), self._setting.slices, strict=True
         ):
             if found := culprit.find():
                 code, share = found
-                yield catalog.SPIKE_SLICE.sample(share, name, roster.name(code))
+                yield catalog.SPIKE_SLICE.sample(share, name, table.name(code))
 
     def _cell_names(self, cell: int) -> tuple[str, str]:
         monitor = self._setting.monitor
@@ -236,4 +236,4 @@ class Spikes:
 
 
 def _counts(rows: Predicted) -> Bools:
-    return ~rows.shadow & (rows.now > NO_TIME)
+    return rows.is_served & (rows.now > NO_TIME)

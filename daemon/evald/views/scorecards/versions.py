@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 from evald.config.windows import Window
-from evald.join.roster import POOL
 from evald.snapshot import Sample
 from evald.views import catalog
+from evald.views.names import POOL
 from evald.views.tally import Cells
 from evald.views.view import Setting
 from metrics_core import comparison, cost
@@ -19,7 +19,7 @@ _PAID = {
 
 
 def paid(everything: Cells, window: Window, setting: Setting) -> Iterator[Sample]:
-    served = everything[everything.shadow == 0]
+    served = everything[(everything.shadow == 0) & (everything.group == 0)]
     confusion = served.confusion(setting.monitor)
     yield catalog.PAID_PAIRS.sample(confusion.count, window.name)
     if not served.hidden_decisions(setting.monitor, window):
@@ -51,7 +51,11 @@ def _champion(cells: Mapping[int, Cells], setting: Setting) -> int | None:
         return next(
             (version for version in cells if setting.versions.name(version) == chosen), None
         )
-    served = {v: int(its.counts[its.shadow == 0].sum()) for v, its in cells.items() if v != POOL}
+    served = {
+        version: int(its.counts[(its.shadow == 0) & (its.group == 0)].sum())
+        for version, its in cells.items()
+        if version != POOL
+    }
     # Between equals the older version, whose code is lower, holds the title.
     return max(sorted(v for v in served if served[v]), key=served.__getitem__, default=None)
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic
 
 from evald.config import windows as config
-from evald.join.roster import POOL
 from evald.state.shelf import Shelf
 from evald.times import NO_TIME
 from evald.views.facts import Paired
+from evald.views.names import POOL
 from evald.views.view import Setting
 from evald.views.windows.growing import Growing
 from evald.views.windows.latest import Latest

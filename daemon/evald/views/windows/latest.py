@@ -28,6 +28,9 @@ class Latest(Generic[S]):
     def is_empty(self) -> bool:
         return self._kept is None or not len(self._kept)
 
+    def count_since(self, date: int) -> int:
+        return 0 if self._kept is None else int(np.count_nonzero(self._kept.date >= date))
+
     def apply(self, rows: Paired) -> None:
         rows = rows.where(rows.sight != Sight.CENSORED)
         log = Paired.in_order([rows] if self._kept is None else [self._kept, rows])

@@ -23,11 +23,29 @@ function lagNotice({ report, time }) {
   return isBehind && ["warn", "Behind", `These numbers are those of ${duration(lag)} ago.`];
 }
 
+const MISREADINGS = {
+  inverted: "run against its decisions. Check positive and the order of classes.",
+  confidence: "seem to be the confidence in the class that won. If so, list them as confidence.",
+  class_order: "fit the labels only in sorted order. If so, put classes in that order.",
+};
+
 function monitorNotices({ report, overall, window }) {
   const flagged = (map) => entries(map).filter(([, value]) => value !== 0);
   const observed = overall.window_observed_ratio;
   return [
     report.cost_spike === 1 && ["bad", "Cost spike", describeSpike(report)],
+    report.ids_reused === 1 && [
+      "bad",
+      "Ids are reused",
+      "Labels would judge the wrong predictions, so figures are withheld. Give the id parts, or set join: latest.",
+    ],
+    ...entries(report.versions).flatMap(([version, { windows }]) =>
+      flagged(windows[window]?.scores_contradicted).map(([reason]) => [
+        "warn",
+        "Scores withheld",
+        `Those of ${version} ${MISREADINGS[reason]}`,
+      ]),
+    ),
     report.labels_one_sided === 1 && [
       "warn",
       "One class only",

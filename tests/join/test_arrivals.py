@@ -1,0 +1,32 @@
+"""Timestamps that are wrong cost only their own records."""
+
+import pytest
+
+from evald.join.arrivals import VOTERS, date_arrivals
+from evald.times import NO_TIME
+
+NOW = 100_000
+STEADY = list(range(1000, 21_000, 20))
+
+
+def dated(stamps, is_whole=True):
+    return date_arrivals(stamps, NO_TIME, NOW, 10, is_whole)
+
+
+@pytest.mark.parametrize("wrong", [50_000, 10 * NOW, NO_TIME])
+@pytest.mark.parametrize(("start", "count"), [(0, 1), (7, 1), (7, 5), (500, VOTERS // 2 - 1)])
+def test_outliers_arrive_with_their_neighbours(wrong, start, count):
+    stamps = STEADY[:start] + [wrong] * count + STEADY[start:]
+    assert dated(stamps) == STEADY[:start] + [STEADY[start]] * count + STEADY[start:]
+
+
+def test_a_real_pause_is_believed_though_a_straggler_follows():
+    assert dated([100, 9000, 120, 9001, 9002, 130]) == [100, 9000, 9000, 9001, 9002, 9002]
+
+
+def test_records_from_long_ago_hold_back_nothing():
+    assert dated([5000, 6000, 1, 2, 3, 7000]) == [5000, 6000, 6000, 6000, 6000, 7000]
+
+
+def test_a_jump_waits_for_its_voters():
+    assert dated(STEADY, is_whole=False) == STEADY[:-VOTERS]
