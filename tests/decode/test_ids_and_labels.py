@@ -15,10 +15,12 @@ from tests.decode.decoding import (
     predictions,
     records,
     rejected,
+    scrape,
     table,
 )
 
 FRAUD = {"classes": ["legit", "fraud"], "positive": "fraud"}
+ROUNDED = ["1,23457E+15", "1\u066b2E+15", "1E+11", "-1,2E+011", "1.23457e+11", "1.2e+05", "1e+15"]
 
 
 @pytest.mark.parametrize(
@@ -30,6 +32,12 @@ FRAUD = {"classes": ["legit", "fraud"], "positive": "fraud"}
         (9007199254740993, "9007199254740993"),
         (10**40 + 1, str(10**40 + 1)),
         ("1e5", "1e5"),
+        ("1e+05", "100000"),
+        ("1.2e+07", "12000000"),
+        ("1,2e+07", "12000000"),
+        ("Na", "Na"),
+        ("NA7", "NA7"),
+        ("q7e+05", "q7e+05"),
         ("7.5", "7.5"),
         ("käse 🧀", "käse 🧀"),
         ("x" * limits.ID_LENGTH, "x" * limits.ID_LENGTH),
@@ -37,6 +45,16 @@ FRAUD = {"classes": ["legit", "fraud"], "positive": "fraud"}
 )
 def test_an_id_is_its_exact_text(given, text):
     assert has_ids(outcomes({"id": given, "label": 1}).outcomes, text)
+
+
+def test_records_whose_id_is_na_are_pairs_of_their_own():
+    rows = [{"id": given, "score": "0.9", "label": "1"} for given in ["NA", "7", "NA", "NA"]]
+    assert scrape({"outcomes": []}, table(*rows)).value("evald_pairs") == 4
+
+
+def test_na_gives_way_to_the_next_place_of_an_id():
+    events = outcomes({"a": "NA", "b": 7, "label": 1}, source={"fields": {"id": ["a", "b"]}})
+    assert has_ids(events.outcomes, "7")
 
 
 def test_typed_ids_from_avro_or_parquet_are_their_text():
@@ -57,6 +75,8 @@ def test_typed_ids_from_avro_or_parquet_are_their_text():
         (9007199254740993.0, "wrong_type", "lost digits"),
         (1e20, "wrong_type", "lost digits"),
         ("9.0072E+15", "wrong_type", "lost digits"),
+        *((text, "wrong_type", "lost digits") for text in ROUNDED),
+        *((word, "missing_field", "no value") for word in ["NA", " NULL ", "nan", "\\N", "#N/A"]),
         ([7], "wrong_type", "a list"),
         ("x" * (limits.ID_LENGTH + 1), "too_large", "1,024 characters"),
     ],

@@ -50,15 +50,21 @@ class Choice(Section):
     """Such as `result.p`, `scores[0]`, `$key` or `$headers.ce-id`."""
     value: bool | int | float | str | datetime | date | None = None
     """A constant, in place of a path."""
+    parts: list[PathText] | None = Field(None, min_length=2)
+    """For an `id` that is made of several fields: their paths, in one order on every source."""
     when: Conditions = {}
     """Look here only if each of these paths has one of the given values."""
     numbered: bool = False
     """In a message of several rows, add `#0`, `#1` and so on, so that each has its own id."""
 
+    @property
+    def paths(self) -> list[str]:
+        return self.parts or ([] if self.path is None else [self.path])
+
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if (self.path is None) == (self.value is None):
-            raise ValueError("give either `path` or `value`")
+        if sum(given is not None for given in (self.path, self.value, self.parts)) != 1:
+            raise ValueError("give either `path` or `value`, or for an id `parts`")
         return self
 
 
@@ -86,8 +92,12 @@ FieldLocator = Annotated[
 ]
 
 
+def choices_of(locator: list[Choice] | dict[str, list[Choice]] | None) -> list[Choice]:
+    if isinstance(locator, dict):
+        return [choice for choices in locator.values() for choice in choices]
+    return locator or []
+
+
 def paths_of(locator: list[Choice]) -> Iterator[Path]:
     for choice in locator:
-        yield from map(parse_path, choice.when)
-        if choice.path is not None:
-            yield parse_path(choice.path)
+        yield from map(parse_path, [*choice.when, *choice.paths])

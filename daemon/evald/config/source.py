@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 
 from evald.config.base import LocalPath, Name, PositiveDuration, Section, as_list
 from evald.config.labels import label_key
-from evald.config.locators import Conditions, FieldLocator, Locator
+from evald.config.locators import Conditions, FieldLocator, Locator, choices_of
 
 MODEL_OUTPUTS = ("score", "probabilities", "predicted")
 FIELDS = {
@@ -132,6 +132,9 @@ class Source(Section):
         for name, locator in self.fields.items():
             if isinstance(locator, dict) and name != "probabilities":
                 raise ValueError(f"`{name}` takes a path, a list, or a map with `path` or `value`")
+        others = [self.rows, *(locator for name, locator in self.fields.items() if name != "id")]
+        if any(choice.parts for locator in others for choice in choices_of(locator)):
+            raise ValueError("`parts` is for `id` only")
         return self
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from evald.config.paths import ROW, Path, parse_path
 from evald.decode.columns import NO_LABEL, name_digest
+from evald.decode.ids import NO_VALUE
 from evald.decode.locating import lacks, locate
 from evald.decode.numbers import FLAG, Rule
 from evald.decode.plan import Plan
@@ -38,7 +39,7 @@ class Fields:
         is_listed = name in self._plan.listed
         if locator is None or not (is_listed or self.scope.has_key(name)):
             return None
-        values = locate(self.scope, locator)
+        values = locate(self.scope, locator, NO_VALUE if name == "id" else frozenset())
         if not is_listed and self._plan.rows is not None:
             # A row may be a bare number or list. It has no named fields, and that is no fault.
             rows = self.scope.follow(Path(ROW))
@@ -106,8 +107,8 @@ class Fields:
         if not isinstance(table, Table):
             return
         for name in filter(self._plan.listed.__contains__, self._plan.expected):
-            paths = [choice.path for choice in self._plan.locators[name]]
-            if not any(path is None or table.has_column(parse_path(path)) for path in paths):
+            choices = [map(parse_path, choice.paths) for choice in self._plan.locators[name]]
+            if not any(all(map(table.has_column, paths)) for paths in choices):
                 self.refuse(name, self.sound(), "missing_field", "is not a column of the file")
 
     def sift(self, name: str, results: list[Any], stand_in: Any) -> list[Any]:

@@ -4,15 +4,18 @@ import numpy as np
 
 from evald.decode.columns import Rows, id_digest
 from evald.decode.fields import Fields
-from evald.decode.words import id_texts
+from evald.decode.ids import NO_VALUE, id_texts
 from evald.records import Records
 
 
 def fill_ids(rows: Rows, fields: Fields, records: Records, is_optional: bool) -> None:
-    texts = fields.sift("id", id_texts(fields.values("id") or [None] * len(fields)), None)
+    values = fields.values("id") or [None] * len(fields)
+    texts = fields.sift("id", id_texts(values), None)
     if not all(texts):
         if not is_optional:
             is_missing = np.array([text is None for text in texts])
+            is_word = np.array([type(v) is str and v.strip() in NO_VALUE for v in values])
+            fields.refuse("id", is_word, "missing_field", "is a word for no value, such as NA")
             fields.refuse("id", is_missing, "missing_field", "is missing")
         origin, positions, arrivals = ascii(records.origin), records.positions, records.arrivals
         # The same on every reading, and unlike any real id, which has no outer space.

@@ -1,6 +1,6 @@
 """Locators and conditions, applied to a scope."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from functools import partial
 from typing import Any
 
@@ -8,19 +8,22 @@ from evald import limits
 from evald.config.labels import label_key
 from evald.config.locators import Choice, Not
 from evald.config.paths import parse_path
+from evald.decode.ids import id_text, joined_id
 from evald.decode.reasons import Fault
 from evald.decode.scope import Scope
-from evald.decode.words import each_distinct, id_text
+from evald.decode.words import each_distinct
 
 
-def locate(scope: Scope, locator: Sequence[Choice]) -> list[Any]:
-    """For each row, the value of the first choice that has one."""
+def locate(scope: Scope, locator: Sequence[Choice], blanks: Set[str] = frozenset()) -> list[Any]:
+    """For each row, the value of the first choice that has one. `blanks` give way to the next."""
     found = _choose(scope, locator[0])
     for choice in locator[1:]:
+        if blanks:
+            found = [None if type(v) is str and v.strip() in blanks else v for v in found]
         if not any(value is None or type(value) is Fault for value in found):
             break
         # A later path may make up for a fault. A constant may not: it would hide the fault.
-        takes_over = _is_sound if choice.path is not None else lambda _: False
+        takes_over = _is_sound if choice.paths else lambda _: False
         found = [
             later if first is None or (type(first) is Fault and takes_over(later)) else first
             for first, later in zip(found, _choose(scope, choice), strict=True)
@@ -42,15 +45,18 @@ def lacks(scope: Scope, locator: Sequence[Choice], row: int) -> bool:
 
 
 def describe(locator: Sequence[Choice]) -> str:
-    paths = [choice.path for choice in locator if choice.path is not None]
+    paths = [" and ".join(choice.paths) for choice in locator if choice.paths]
     return " or ".join(paths if len(paths) <= 3 else [*paths[:2], "others"]) or "a constant"
 
 
 def _choose(scope: Scope, choice: Choice) -> list[Any]:
     tests = [holds(scope, path, wanted) for path, wanted in choice.when.items()]
     applies = [all(test is True for test in row) for row in zip(*tests, strict=True)]
-    if choice.path is None:
-        values: list[Any] = [choice.value] * len(scope)
+    if choice.parts is not None:
+        columns = [scope.follow(parse_path(part)) for part in choice.parts]
+        values: list[Any] = list(map(joined_id, zip(*columns, strict=True)))
+    elif choice.path is None:
+        values = [choice.value] * len(scope)
     elif tests and not any(applies):
         values = [None] * len(scope)
     else:

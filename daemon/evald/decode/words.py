@@ -1,4 +1,4 @@
-"""Ids, names and labels. Each rule takes what a path found, and passes None and faults through."""
+"""Names and labels. Each rule takes what a path found, and passes None and faults through."""
 
 import re
 import unicodedata
@@ -15,10 +15,6 @@ from evald.decode.reasons import Fault, wrong_type
 
 T = TypeVar("T")
 
-_WHOLE = re.compile(r"(-?[0-9]+)\.0")
-_SCIENTIFIC = re.compile(r"[0-9]\.[0-9]+[eE]\+[0-9]+")
-_EXACT_IN_A_FLOAT = 2**53
-_ROUNDED = Fault("wrong_type", "is a floating-point number that has lost digits: send it as text")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _QUOTED_LENGTH = 40
 
@@ -32,42 +28,12 @@ def each_distinct(rule: Callable[[Any], T], values: Sequence[Any]) -> list[T]:
     return list(map(results.__getitem__, values))
 
 
-def id_texts(values: list[Any]) -> list[Any]:
-    """What `id_text` gives for each, with short cuts for plain integers and plain text."""
-    kinds = set(map(type, values))
-    texts = list(map(str, values)) if kinds == {int} else values
-    if kinds in ({int}, {str}) and max(map(len, texts)) <= limits.ID_LENGTH:
-        together = "".join(texts)
-        if together.isascii() and "." not in together and all(texts := list(map(str.strip, texts))):
-            return texts
-    return list(map(id_text, values))
-
-
-def id_text(value: Any) -> str | Fault | None:
-    """7, 7.0, "7" and "7.0" are one id, and "007" is another."""
-    if isinstance(value, float | Decimal):
-        value = format(value, "f") if isinstance(value, Decimal) else repr(value)
-        if not re.fullmatch(r"-?[0-9]+(\.0+)?", value):
-            return _ROUNDED if "+" in value else Fault("wrong_type", "is not a whole number")
-        value = re.sub(r"\.0+", ".0", value)
-    elif type(value) in (int, UUID):
-        value = str(value)
-    elif not isinstance(value, str):
-        return None if value is None else wrong_type(value, "text or an integer")
-    text = _text(value, limits.ID_LENGTH)
-    if not isinstance(text, str) or "." not in text:
-        return text
-    if whole := _WHOLE.fullmatch(text):
-        return whole[1] if abs(int(whole[1])) < _EXACT_IN_A_FLOAT else _ROUNDED
-    return _ROUNDED if _SCIENTIFIC.fullmatch(text) else text
-
-
 def name_text(value: Any) -> str | Fault | None:
     """A version or a slice's value, spelled as the config would spell it."""
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, str | int | float | Decimal | UUID | date):
-        text = _text(str(value), limits.LABEL_LENGTH)
+        text = bounded_text(str(value), limits.LABEL_LENGTH)
         # An accent may be a character of its own or part of its letter, and looks the same.
         return unicodedata.normalize("NFC", text) if isinstance(text, str) else text
     return None if value is None else wrong_type(value, "text or a number")
@@ -112,7 +78,7 @@ class Vocabulary:
         return Fault("wrong_type", f"is a list, but not {len(self._names)} flags with one set")
 
 
-def _text(value: str, longest: int) -> str | Fault | None:
+def bounded_text(value: str, longest: int) -> str | Fault | None:
     if len(value) > longest:
         return Fault("too_large", f"is longer than {longest:,} characters")
     if not value.isascii() and _SURROGATE.search(value):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from evald.config.locators import paths_of
+from evald.config.locators import choices_of, paths_of
 from evald.config.paths import MESSAGE, ROW, Path, parse_path
 from evald.config.source import FIELDS, Source
 from evald.files.chunk import TableHints, column_key
@@ -25,9 +25,8 @@ def _paths(source: Source, fields: Iterable[str]) -> Iterator[Path]:
     for name in fields:
         if name not in source.fields:
             yield Path(ROW, (name,))
-        elif found := source.fields[name]:
-            for locator in found.values() if isinstance(found, dict) else [found]:
-                yield from paths_of(locator)
+        else:
+            yield from paths_of(choices_of(source.fields[name]))
 
 
 def _columns(paths: Iterable[Path]) -> frozenset[str]:

@@ -13,7 +13,8 @@ from typing import Any
 from evald import limits
 from evald.config.labels import label_key
 from evald.config.paths import ROW, path_to_key
-from evald.decode.words import id_text, name_text
+from evald.decode.ids import id_text
+from evald.decode.words import name_text
 
 _MOST_COLUMNS = 1000  # a map whose keys are data would give a column for each record
 _DEEPEST = 8

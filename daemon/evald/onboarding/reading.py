@@ -9,13 +9,13 @@ from evald.config.root import Config
 from evald.config.source import Source
 from evald.decode.columns import Events, id_digest
 from evald.decode.decoder import Decoder
+from evald.decode.ids import NO_VALUE, id_texts
 from evald.decode.locating import locate
 from evald.decode.messages import MessageReader
 from evald.decode.plan import Plan
 from evald.decode.registry import Registry
 from evald.decode.scope import Messages, Table
 from evald.decode.selection import select
-from evald.decode.words import id_texts
 from evald.errors import EvaldError
 from evald.files.hints import table_hints
 from evald.onboarding.sample import Sample, sample_of_file, sample_of_topic
@@ -70,5 +70,5 @@ def _ids(records: Records, plan: Plan, config: Config) -> dict[bytes, str]:
     registry = Registry(config.schema_registry) if config.schema_registry else None
     is_table = isinstance(records.values[0], Mapping)
     scope = Table(records.values) if is_table else Messages(records, MessageReader(None, registry))
-    texts = id_texts(locate(select(scope, plan, []), plan.locators["id"]))
+    texts = id_texts(locate(select(scope, plan, []), plan.locators["id"], NO_VALUE))
     return {id_digest(text): text for text in texts if isinstance(text, str)}
