@@ -53,6 +53,7 @@ def test_the_json_schema_takes_what_the_model_takes():
         ({"label_map": {"bad": 1, "BAD": 0}}, "two spellings"),
         ({"time_format": "DD-MM-YYYY"}, "strptime"),
         ({"time_format": "%d/%m"}, "whole date"),
+        ({"time_format": "%Y-%m %H:%M"}, "whole date"),
         ({"time_format": "%Y-%m-%d %H:%m"}, "strptime"),
         ({"time_format": "%Y-%m-%d %Z"}, "time_zone"),
         ({"time_zone": "Berlin"}, "time_zone"),

@@ -31,7 +31,7 @@ def decode(time, **source):
         (20250101, instant(2025, 1, 1)),
         ("1920-09-26", instant(1920, 9, 26)),
         (instant(1920, 9, 26) // 1000, instant(1920, 9, 26)),
-        (0, 0),
+        (880_000_000, instant(1997, 11, 20, 4, 26, 40)),
         (1735732800, NOON),
         (1735732800.25, NOON + 250_000),
         ("1735732800.25", NOON + 250_000),
@@ -58,6 +58,45 @@ def test_an_ambiguous_date_is_refused_with_the_way_out(time):
 )
 def test_what_is_no_time_is_rejected(time):
     assert rejected(decode(time)).reason == "bad_time"
+
+
+@pytest.mark.parametrize("time", [0, -1, 2025, 20161, "45361.6", 202503, "202503", 172792.0])
+def test_a_small_number_is_not_taken_for_epoch_seconds(time):
+    rejection = rejected(decode(time))
+    assert rejection.reason == "bad_time"
+    assert "`time_format`" in rejection.cause
+    assert "null" in rejection.cause
+
+
+@pytest.mark.parametrize(
+    ("time", "time_format", "expected"),
+    [
+        (0, "epoch_seconds", 0),
+        ("20250101.5", "epoch_seconds", 20250101_500_000),
+        ("2025-01-01T12:00:00Z", "epoch_seconds", NOON),
+        (20089, "epoch_days", instant(2025, 1, 1)),
+        (45658.5, "spreadsheet_days", NOON),
+        ("45658,33333333", "spreadsheet_days", instant(2025, 1, 1, 8)),
+        (202503, "%Y%m", instant(2025, 3, 1)),
+        (2025031409, "%Y%m%d%H", instant(2025, 3, 14, 9)),
+    ],
+)
+def test_time_format_says_what_a_number_counts(time, time_format, expected):
+    assert accepted(decode(time, time_format=time_format))["time"] == expected
+
+
+def test_a_spreadsheets_days_are_in_the_sources_zone():
+    events = decode(45658.5, time_format="spreadsheet_days", time_zone="Europe/Berlin")
+    assert accepted(events)["time"] == instant(2025, 1, 1, 11)
+
+
+@pytest.mark.parametrize("time", [1735732800, 1e300, 10**400, float("nan")])
+def test_what_is_no_count_of_days_is_rejected(time):
+    assert rejected(decode(time, time_format="epoch_days")).reason == "bad_time"
+
+
+def test_too_few_digits_do_not_fill_a_pattern():
+    assert "does not match" in rejected(decode(2025031409, time_format="%Y%m%d%H%M%S")).cause
 
 
 def test_a_boolean_is_no_time():

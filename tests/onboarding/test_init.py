@@ -84,6 +84,21 @@ def test_an_ambiguous_date_must_be_settled_before_anything_runs():
     assert "8 pairs up to 2024-04-08" in evald("replay", CONFIG).stdout
 
 
+@pytest.mark.parametrize(("time", "read"), [(202503, "2025-03-01"), (2025031409, "2025-03-14T09")])
+def test_a_month_or_an_hour_in_digits_gets_its_pattern(time, read):
+    rows = [{"time": time, "score": n / 10, "label": n % 2} for n in range(1, 9)]
+    evald("init", write("months.csv", rows))
+    assert f"8 pairs up to {read}" in evald("replay", CONFIG).stdout
+
+
+def test_a_tables_weight_must_be_settled_before_anything_runs():
+    rows = [{"weight": 70 + n, "score": n / 10, "label": 0} for n in range(1, 9)]
+    evald("init", write("patients.csv", rows))
+    assert "weight" in evald("replay", CONFIG, exits=1).stderr
+    settle(weight="null")
+    assert replayed(CONFIG).value("evald_cost") == 4
+
+
 def test_names_in_the_data_stay_text_in_the_config():
     names = ["yes: ${HOME}", "no #\n- x"]
     rows = [{"score": (n + 0.5) / 40, "the.label": names[n >= 20]} for n in range(40)]

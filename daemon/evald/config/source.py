@@ -24,6 +24,8 @@ FIELDS = {
     "outcomes": ("id", "time", "label", "weight", "amount", "withdrawn"),
 }
 
+TIME_UNITS = ("epoch_seconds", "epoch_days", "spreadsheet_days")
+
 Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
 
 
@@ -48,7 +50,8 @@ class Source(Section):
     label_map: dict[Name, Name | None] = {}
     """From the feed's words to classes or decisions. `null` means that there is no outcome yet."""
     time_format: str | None = None
-    """A `strptime` pattern such as `%d/%m/%Y %H:%M`, for times that are not ISO 8601 or epoch."""
+    """A `strptime` pattern such as `%d/%m/%Y %H:%M`, for times that are not ISO 8601 or epoch. Or
+    what a number counts: `epoch_seconds`, `epoch_days` or `spreadsheet_days`."""
     time_zone: ZoneInfo | None = None
     """The zone of times that name none, such as `Europe/Berlin`. By default, UTC."""
     every: PositiveDuration | None = None
@@ -109,17 +112,22 @@ class Source(Section):
     @field_validator("time_format")
     @classmethod
     def _check_time_format(cls, pattern: str | None) -> str | None:
-        if pattern is None:
-            return None
+        if pattern is None or pattern in TIME_UNITS:
+            return pattern
         if "%Z" in pattern:  # strptime matches a zone's name and then ignores it
             raise ValueError("in place of %Z, write the zone's letters and set `time_zone`")
-        sample = datetime(2001, 2, 3, tzinfo=UTC)
+        sample = datetime(2001, 2, 3, 4, 5, tzinfo=UTC)
         try:
-            if datetime.strptime(sample.strftime(pattern), pattern).date() == sample.date():
+            read = datetime.strptime(sample.strftime(pattern), pattern)
+            is_month = read == datetime(2001, 2, 1)  # a time of day needs its day
+            if is_month or read.date() == sample.date():
                 return pattern
         except (ValueError, re.error):
             pass
-        raise ValueError("must be a strptime pattern with a whole date, such as %d/%m/%Y %H:%M")
+        raise ValueError(
+            "must be a strptime pattern with a whole date or month, such as %d/%m/%Y %H:%M, "
+            f"or one of {', '.join(TIME_UNITS)}"
+        )
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -1,6 +1,7 @@
 """Times as producers spell them, read as microseconds since 1970."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
 from itertools import repeat
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evald import limits
+from evald.config.source import TIME_UNITS
 from evald.decode.reasons import Fault, wrong_type
 from evald.times import MILLISECOND, NO_TIME, SECOND
 
@@ -17,10 +19,16 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 # Below 1e11 a number is seconds, which reach the year 5138; each unit after has 1,000 times more.
 _SECONDS_END, _MILLISECONDS_END, _MICROSECONDS_END, _NANOSECONDS_END = 1e11, 1e14, 1e17, 1e20
+# Within three years of 1970 lie day counts, months such as 202503, years and elapsed seconds.
+_SECONDS_START = 1e8
+_SPREADSHEET_EPOCH = datetime(1899, 12, 30)
+_SECONDS_A_DAY = 86_400
 
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]*)?([eE]\+?[0-9]{1,2})?")
+_DECIMAL_COMMA = re.compile(r"^([0-9]{5}),")
 _DAY_OR_MONTH_FIRST = re.compile(r"[0-9]{1,2}([-/.])[0-9]{1,2}\1[0-9]{2}")
 _DATE_IN_DIGITS = re.compile(r"(19|20)[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])")
+_PATTERN_OF_DIGITS = re.compile(r"(%[YymdHMS])+")
 
 _LONGEST_UNIFORM_TEXT = 40
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
@@ -37,17 +45,25 @@ _DATE_OR_EPOCH = Fault(
     "is ambiguous: its digits may be a date or an epoch number. "
     "Set `time_format`, such as %Y%m%d%H%M%S",
 )
+_TOO_SMALL = Fault(
+    "bad_time",
+    f"is ambiguous: so small a number may count days, months or elapsed time. Set `time_format` "
+    f"to {', '.join(TIME_UNITS)} or a pattern such as %Y%m. If it is not a time, set it to null "
+    "in `fields`",
+)
 
 
 class TimeReader:
-    def __init__(self, pattern: str | None, zone: tzinfo | None) -> None:
-        self._pattern = pattern
+    def __init__(self, time_format: str | None, zone: tzinfo | None) -> None:
+        self._unit = time_format if time_format in TIME_UNITS else None
+        self._pattern = None if self._unit else time_format
+        self._is_all_digits = bool(_PATTERN_OF_DIGITS.fullmatch(self._pattern or ""))
         self._zone = zone or UTC
 
     def read_uniform(self, values: list[Any]) -> NDArray[np.int64] | None:
         """What `read` gives for each, at once, if all have one of the commonest spellings."""
         kinds = set(map(type, values))
-        if self._pattern is not None or len(kinds) != 1:
+        if self._pattern or self._unit or len(kinds) != 1:
             return None
         try:
             if kinds <= {int, float}:
@@ -81,15 +97,19 @@ class TimeReader:
         return NO_TIME if value is None else wrong_type(value, "a time")
 
     def _by_pattern(self, text: str, pattern: str) -> int | Fault:
-        try:
-            return self._from_moment(datetime.strptime(text.strip(), pattern))
-        except ValueError:
-            return Fault("bad_time", f"does not match `time_format` {pattern}")
+        with suppress(ValueError):
+            moment = datetime.strptime(text.strip(), pattern)
+            # strptime lets a field have one digit, and so finds seconds in 2025031409.
+            if not self._is_all_digits or moment.strftime(pattern) == text.strip():
+                return self._from_moment(moment)
+        return Fault("bad_time", f"does not match `time_format` {pattern}")
 
     def _from_text(self, text: str) -> int | Fault:
         if text[4:5] == "-" and text[-1] in "0123456789Z":  # spares most times the tests below
             return self._from_moment(datetime.fromisoformat(text))
         text = text.strip().upper()
+        if self._unit == "spreadsheet_days":  # five digits before it leave a comma one meaning
+            text = _DECIMAL_COMMA.sub(r"\1.", text)
         if _NUMBER.fullmatch(text):
             return self._from_number(int(text) if text.isdecimal() else float(text))
         if _DAY_OR_MONTH_FIRST.match(text):
@@ -97,6 +117,8 @@ class TimeReader:
         return self._from_moment(datetime.fromisoformat(text))
 
     def _from_number(self, number: float) -> int | Fault:
+        if self._unit:
+            return self._from_count(float(number))
         # As epoch numbers, 20250101 and 202501011200 would pass for times in the 1970s.
         if 19e6 <= number < 21e6 or 19e10 <= number < 21e10 or 19e12 <= number < 21e12:
             digits = str(int(number))
@@ -106,12 +128,19 @@ class TimeReader:
                 return _DATE_OR_EPOCH
         size = abs(number)
         if size < _SECONDS_END:
-            return round(number * SECOND)
+            return round(number * SECOND) if size >= _SECONDS_START else _TOO_SMALL
         if size < _MILLISECONDS_END:
             return round(number * MILLISECOND)
         if size < _MICROSECONDS_END:
             return round(number)
         return int(number) // 1000 if size < _NANOSECONDS_END else _UNREADABLE
+
+    def _from_count(self, count: float) -> int:
+        if self._unit == "epoch_seconds":
+            return self._from_moment(_EPOCH + timedelta(seconds=count))
+        start = _SPREADSHEET_EPOCH if self._unit == "spreadsheet_days" else datetime(1970, 1, 1)
+        # A fraction of a day is seldom exact, and 11:59:59.99 would fall in the wrong hour.
+        return self._from_moment(start + timedelta(seconds=round(count * _SECONDS_A_DAY)))
 
     def _from_moment(self, moment: datetime) -> int:
         if moment.tzinfo is None:

@@ -22,7 +22,7 @@ class TableHints:
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
     skip_rows: int | None = None
-    time_columns: frozenset[str] = frozenset()
+    refuses_weight: bool = False  # the source does not say what a column of that name is
 
 
 class BrokenRow(NamedTuple):

@@ -1,7 +1,6 @@
 """CSV and its relatives. Every cell is text, and a broken row costs no other."""
 
 import csv
-import re
 from collections import Counter, deque
 from collections.abc import Iterator
 from itertools import chain, islice
@@ -15,7 +14,6 @@ from evald.files.text import require_utf8
 from evald.records import Records
 
 _ROW_LINES = 1000  # bounds how far a stray quote can make the reader go back
-_DAY_NUMBER = re.compile(r"[345][0-9]{4}([.,][0-9]+)?")  # 1982 to 2064
 
 
 def read_delimited(origin: str, blocks: Iterator[str], hints: TableHints) -> Iterator[Chunk]:
@@ -29,15 +27,12 @@ def read_delimited(origin: str, blocks: Iterator[str], hints: TableHints) -> Ite
     header = _header(origin, rows, hints)
     numbers = [name for name in header if column_key(name) in hints.number_columns]
     decimals = Decimals(origin, numbers, delimiter, hints.decimal)
-    times = [name for name in header if column_key(name) in hints.time_columns]
 
     fitted = rows.fitted(header)
     while batch := list(islice(fitted, CHUNK_ROWS)):
         whole = [(line, row) for line, row in batch if not isinstance(row, str)]
         positions, values = [line for line, _ in whole], [row for _, row in whole]
         decimals.make_plain(values, positions)
-        while times:  # the first rows are enough
-            _refuse_day_numbers(origin, times.pop(), values)
         broken = [BrokenRow(line, cause) for line, cause in batch if isinstance(cause, str)]
         yield Chunk(Records(origin, positions, values), broken)
 
@@ -62,16 +57,6 @@ def _header(origin: str, rows: "_Rows", hints: TableHints) -> list[str]:
         if count > 1 and key in hints.columns:
             raise EvaldError(f"{origin} has {count} columns named {key!r}: rename all but one")
     return header
-
-
-def _refuse_day_numbers(origin: str, column: str, rows: list[dict[str, str]]) -> None:
-    cells = [cell for row in rows if (cell := row[column].strip())]
-    if cells and all(map(_DAY_NUMBER.fullmatch, cells)):
-        raise EvaldError(
-            f"{origin}: times such as {cells[0]} in column {column!r} look like a spreadsheet's "
-            "day numbers, but would be read as seconds since 1970. Format the column as "
-            "YYYY-MM-DD hh:mm:ss and save the file again"
-        )
 
 
 class _Rows:

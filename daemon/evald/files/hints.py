@@ -17,8 +17,8 @@ def table_hints(source: Source, stream: str, slices: Sequence[str]) -> TableHint
     # A cell that a path goes on to open, as with `.csv()`, is not one number.
     numbers = [path for path in _paths(source, _NUMBERS) if len(path.steps) == 1]
     layout = (source.delimiter, source.decimal, source.skip_rows)
-    times = _paths(source, ["time", "trained_until"])
-    return TableHints(_columns(read), _columns(numbers), *layout, _columns(times))
+    refuses_weight = "weight" not in source.fields and source.rows is None
+    return TableHints(_columns(read), _columns(numbers), *layout, refuses_weight)
 
 
 def _paths(source: Source, fields: Iterable[str]) -> Iterator[Path]:

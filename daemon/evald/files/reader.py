@@ -3,14 +3,14 @@
 import gzip
 import io
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 from typing import TextIO
 
 from evald import limits
 from evald.errors import EvaldError
-from evald.files.chunk import Chunk, TableHints
+from evald.files.chunk import Chunk, TableHints, column_key
 from evald.files.delimited import read_delimited
 from evald.files.json_text import is_document, read_document, read_lines
 from evald.files.parquet import read_parquet
@@ -23,6 +23,26 @@ def read_file(
     path: Path, hints: TableHints, advance: Callable[[float], None] = lambda size: None
 ) -> Iterator[Chunk]:
     """`advance` is told how many more of the file's bytes each chunk stands for."""
+    for chunk in _read_chunks(path, hints, advance):
+        if hints.refuses_weight and len(chunk.records):
+            _refuse_weight(path, chunk.records.values[0])
+        yield chunk
+
+
+def _refuse_weight(path: Path, record: object) -> None:
+    """A table often holds the model's features too, and a weight multiplies every figure."""
+    for name in record if isinstance(record, Mapping) else ():
+        if column_key(name) == "weight":
+            raise EvaldError(
+                f"{path}: the column {name!r} may be a sampling weight or a feature of the model. "
+                "On its source, set `fields: {weight: weight}` if each row stands for that many "
+                "events, or else `fields: {weight: null}`"
+            )
+
+
+def _read_chunks(
+    path: Path, hints: TableHints, advance: Callable[[float], None]
+) -> Iterator[Chunk]:
     try:
         with path.open("rb") as file:
             magic = file.peek(4)[:4]

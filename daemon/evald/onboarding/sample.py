@@ -1,5 +1,6 @@
 """A bounded look at a file or a topic. It commits no offset."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +22,12 @@ class Sample:
     @property
     def size(self) -> int:
         return sum(len(chunk.records) + len(chunk.broken) for chunk in self.chunks)
+
+    @property
+    def is_table(self) -> bool:
+        return any(
+            isinstance(v, Mapping) for chunk in self.chunks for v in chunk.records.values[:1]
+        )
 
     def __str__(self) -> str:
         part = "the" if self.is_whole else "the newest" if self.is_topic else "the first"

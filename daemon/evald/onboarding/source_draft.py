@@ -86,6 +86,9 @@ class SourceDraft:
         if weight := best(named(numbers, "weight"), "weight"):
             doubt = "each event counts this many times. If it is no sampling weight, write null."
             self.use("weight", Guess(weight.column, doubt))
+            if self.feed.sample.is_table and fit(weight.column, "weight") == Fit.OWN:
+                doubt = "write weight if each row stands for that many events, or else null."
+                self.set("weight", UNKNOWN, doubt)
         if amount := best(named(numbers, "amount"), "amount"):
             self.use("amount", amount)
         for column in columns:

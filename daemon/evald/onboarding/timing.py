@@ -19,6 +19,7 @@ _DATES = [
 ]
 _CLOCKS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p", "%H%M%S"]
 _PATTERNS = [date + clock for date, clock in product(_DATES, _CLOCKS)]
+_PATTERNS += ["%Y%m%d%H%M", "%Y%m%d%H", "%Y%m", "%Y-%m"]
 _CELLS_TRIED = 20
 _EARLIEST_EPOCH = 10**9 * SECOND  # 2001: smaller numbers are more often counts or ids
 _NO_ZONE = re.compile(r".*[0-9]:[0-9]{2}(:[0-9.]+)?( ?[AP]M)?", re.IGNORECASE)
@@ -67,7 +68,7 @@ def _is_standard(column: Column) -> bool:
 
 
 def _patterns(cells: list[Any]) -> list[str]:
-    texts = [cell for cell in cells if re.search("[0-9]{8}|[0-9][-/. ].*[0-9]{2}", str(cell))]
+    texts = [cell for cell in cells if re.search("[0-9]{6}|[0-9][-/. ].*[0-9]{2}", str(cell))]
     if 2 * len(texts) <= len(cells):  # spares most columns the many patterns
         return []
     return [pattern for pattern in _PATTERNS if 2 * _count_read(texts, pattern) > len(cells)]
