@@ -100,7 +100,9 @@ def test_with_nothing_to_evaluate_it_says_why_and_fails(predictions, outcomes, m
 
 def test_a_spreadsheets_day_numbers_are_not_taken_for_seconds():
     rows = [{"time": 45361.6 + day, "score": 0.9, "label": 1} for day in range(3)]
-    assert "such as 45361.6" in evald("replay", configure(rows, suffix="csv"), exits=1).stderr
+    said = words(evald("replay", configure(rows, suffix="csv"), exits=1).stderr)
+    assert "3 predictions rejected (bad_time)" in said
+    assert "spreadsheet_days" in said
 
 
 def test_a_missing_file_is_named():
