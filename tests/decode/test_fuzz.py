@@ -39,6 +39,7 @@ PREDICTION = {
     "probabilities": [0.5, 0.5],
     "withdrawn": False,
 }
+ANSWERED = ("score", "probabilities", "predicted")
 ABC = {"classes": ["a", "b", "c"]}
 DISPUTE = presets.change("u", 1, after={"id": 1, "label": 1, "loss": "MDk="})
 TARGETS = {
@@ -48,6 +49,18 @@ TARGETS = {
     "sagemaker": (
         *("predictions", {"format": "sagemaker"}, {}),
         presets.capture("0.5\n0.25", "CSV", "text/csv"),
+    ),
+    "labelled": (
+        *("predictions", {"fields": {"probabilities": "p", "id": {"parts": ["a", "b"]}}}, {}),
+        {"a": 1, "b": "x", "p": presets.ranked(0.25)},
+    ),
+    "answers": (
+        *("predictions", {"fields": {name: f"p.answer().{name}" for name in ANSWERED}}, {}),
+        {"id": 1, "p": presets.ranked(0.25)[:1]},
+    ),
+    "confidence": (
+        *("predictions", {"fields": {"confidence": "score"}, "time_format": "epoch_days"}, {}),
+        PREDICTION | {"predicted": 0, "trained_until": 20000},
     ),
     "kserve": ("predictions", {"format": "kserve"}, {}, presets.v2_response()),
     "seldon": (

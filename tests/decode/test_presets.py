@@ -3,6 +3,7 @@
 import base64
 import json
 
+import numpy as np
 import pytest
 
 from evald.decode.reasons import REASONS
@@ -86,6 +87,103 @@ def test_sagemaker_with_many_lines_under_its_own_event_id():
     assert_whole(scrape(SAGEMAKER, records(batch), records(truth)))
 
 
+def ranked(p):
+    """As Hugging Face gives them: the winner first."""
+    both = [{"label": "0", "score": 1 - p}, {"label": "1", "score": p}]
+    return sorted(both, key=lambda item: -item["score"])
+
+
+def linear_learner(p):
+    return {"score": p, "predicted_label": int(p > 0.5)}
+
+
+def answered(response, **metadata):
+    return capture(json.dumps(response), "JSON", "application/json", **metadata)
+
+
+def json_lines(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        lambda p: ranked(p)[:1],
+        lambda p: ranked(p)[0],
+        ranked,
+        lambda p: [ranked(p)],
+        lambda p: {"predictions": [linear_learner(p)]},
+        lambda p: {"predictions": [{"score": [1 - p, p]}]},
+    ],
+)
+def test_sagemaker_answers_to_one_input(response):
+    captures = [answered(response(p), inferenceId=f"i{n}") for n, (_, p) in enumerate(CASES)]
+    truths = [ground_truth(f"i{n}", str(y)) for n, (y, _) in enumerate(CASES)]
+    assert_whole(scrape(SAGEMAKER, records(*captures), records(*truths)))
+
+
+@pytest.mark.parametrize("answer", [lambda p: ranked(p)[0], ranked, linear_learner])
+@pytest.mark.parametrize(
+    "output",
+    [
+        lambda rows: (json.dumps(rows, indent=1), "JSON", "application/json"),
+        lambda rows: (json_lines(rows), "JSON", "application/jsonlines"),
+        lambda rows: (in_base64(json_lines(rows)), "BASE64", "application/jsonlines"),
+    ],
+)
+def test_sagemaker_answers_to_many_inputs(output, answer):
+    batch = capture(*output([answer(p) for _, p in CASES]))
+    truth = ground_truth("made-by-aws", "\n".join(str(y) for y, _ in CASES))
+    assert_whole(scrape(SAGEMAKER, records(batch), records(truth)))
+
+
+def from_sagemaker(response, fields=None, **config):
+    source = {"format": "sagemaker", "fields": fields or {}}
+    return predictions(answered(response), source=source, **config)
+
+
+def test_two_narrow_winners_are_not_one_inputs_scores():
+    events = from_sagemaker([{"label": "1", "score": 0.502}, {"label": "0", "score": 0.501}])
+    assert events.predictions["scores"].tolist() == [[0.502], [0.499]]
+
+
+def test_linear_learners_own_threshold_decides():
+    event = accepted(from_sagemaker({"predictions": [{"score": 0.3, "predicted_label": 1}]}))
+    assert (event["decision"], event["scores"], event["implied"]) == (1, [0.3], False)
+
+
+def test_sagemaker_with_several_classes():
+    three = {"classes": [0, 1, 2]}
+    event = accepted(from_sagemaker({"predictions": [{"score": [0.1, 0.7, 0.2]}]}, **three))
+    assert (event["decision"], event["scores"].tolist()) == (1, [0.1, 0.7, 0.2])
+    assert event["positional"]
+
+    best = [{"label": label, "score": p} for label, p in [("2", 0.7), ("0", 0.2), ("1", 0.1)]]
+    event = accepted(from_sagemaker(best, **three))
+    assert (event["decision"], event["scores"].tolist()) == (2, [0.2, 0.1, 0.7])
+    assert not event["positional"]
+    for response in (best[:1], [best[:2]]):
+        event = accepted(from_sagemaker(response, **three))
+        assert (event["decision"], np.isnan(event["scores"]).all()) == (2, True)
+
+
+def test_a_score_that_cannot_be_the_winners_must_be_listed():
+    response = {"label": "0", "score": 0.07}
+    assert "list its path as `score`" in rejected(from_sagemaker(response)).cause
+    assert accepted(from_sagemaker(response, {"score": "score"}))["scores"] == [0.07]
+
+
+def test_a_responses_label_is_not_the_truth():
+    assert len(from_sagemaker(ranked(0.75)[:1], outcomes=[]).outcomes) == 0
+
+
+def test_a_broken_line_of_a_response_costs_no_other():
+    lines = capture('{"score": 0.25}\n{"sco\n{"score": 0.75}', "JSON", "application/jsonlines")
+    events = predictions(lines, source={"format": "sagemaker"})
+    assert has_ids(events.predictions, "made-by-aws#0", "made-by-aws#2")
+    assert [rejection.reason for rejection in events.rejections] == ["malformed"]
+
+
 def test_the_users_fields_override_a_presets():
     fields = {"predicted": "$row[0]", "score": "$row[1]", "version": {"value": "blue"}}
     source = {"format": "sagemaker", "fields": fields}
@@ -128,11 +226,22 @@ def test_kserve_v2():
     assert_whole(scraped, version="7")
 
 
-def test_kserve_as_structured_cloudevents():
+@pytest.mark.parametrize(
+    "carry",
+    [lambda body: {"data": body}, lambda body: {"data_base64": in_base64(json.dumps(body))}],
+)
+def test_kserve_as_structured_cloudevents(carry):
     envelope = {"specversion": "1.0", "id": "made-by-the-logger", "time": TIME}
-    request = envelope | {"type": KSERVE_TYPE + "request", "data": {"inputs": []}}
-    response = envelope | {"type": KSERVE_TYPE + "response", "data": v2_response()}
+    request = envelope | {"type": KSERVE_TYPE + "request"} | carry({"inputs": []})
+    response = envelope | {"type": KSERVE_TYPE + "response"} | carry(v2_response())
     assert_whole(scrape(KSERVE, records(request, response), labels("batch#{}".format)), version="7")
+
+
+def test_a_v1_body_in_base64_has_the_cloudevents_id():
+    message = {"id": "e1", "data_base64": in_base64('{"predictions": [[0.25, 0.75]]}')}
+    events = predictions(message, source={"format": "kserve"})
+    assert has_ids(events.predictions, "e1")
+    assert accepted(events)["scores"] == [0.75]
 
 
 def test_kserve_classes_are_not_taken_for_scores():

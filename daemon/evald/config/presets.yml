@@ -6,27 +6,26 @@ sagemaker:
     rows:
       - path: captureData.endpointOutput.data.csv()
         when: {captureData.endpointOutput.encoding: CSV}
-      - path: captureData.endpointOutput.data.json().predictions
-        when: &json {captureData.endpointOutput.encoding: JSON}
-      - path: captureData.endpointOutput.data.json()
-        when: *json
+      - path: captureData.endpointOutput.data.response()
+        when: {captureData.endpointOutput.encoding: JSON}
       - path: captureData.endpointOutput.data.base64().csv()
         when:
           captureData.endpointOutput.encoding: BASE64
           captureData.endpointOutput.observedContentType: &csv
             [text/csv, text/csv; charset=utf-8, text/csv;charset=utf-8]
-      - path: captureData.endpointOutput.data.base64().json().predictions
-        when: &base64_json
+      - path: captureData.endpointOutput.data.base64().response()
+        when:
           captureData.endpointOutput.encoding: BASE64
           captureData.endpointOutput.observedContentType: {not: *csv}
-      - path: captureData.endpointOutput.data.base64().json()
-        when: *base64_json
     fields:
       id: &sagemaker_id
         - {path: $message.eventMetadata.inferenceId, numbered: true}
         - {path: $message.eventMetadata.eventId, numbered: true}
       time: $message.eventMetadata.inferenceTime
-      probabilities: [probabilities, $row]
+      score: $row.answer().score
+      probabilities: $row.answer().probabilities
+      predicted: $row.answer().predicted
+      label: null # in a response, it is the model's answer and not the truth
   outcomes: # ground truth
     rows: groundTruthData.data.csv()
     fields:
@@ -34,7 +33,9 @@ sagemaker:
       label: $row
 
 kserve:
-  predictions: # a structured CloudEvent has its attributes in the message and the body in `data`
+  # A structured CloudEvent has its attributes in the message, and the body in `data` or
+  # `data_base64`.
+  predictions:
     where:
       $headers.ce-type: &kserve_response [org.kubeflow.serving.inference.response, null]
       $message.type: *kserve_response
@@ -47,13 +48,21 @@ kserve:
       - data.outputs[name=predict_proba].tensor()
       - data.outputs[name=probabilities].tensor()
       - data.outputs[0].tensor()
+      - data_base64.base64().json().predictions
+      - data_base64.base64().json().outputs[name=predict_proba].tensor()
+      - data_base64.base64().json().outputs[name=probabilities].tensor()
+      - data_base64.base64().json().outputs[0].tensor()
     fields:
       id:
         - {path: $message.data.id, numbered: true}
+        - {path: $message.data_base64.base64().json().id, numbered: true}
         - {path: $message.id, numbered: true}
         - {path: $headers.ce-id, numbered: true}
       time: [$headers.ce-time, $message.time]
-      version: [$message.model_version, $message.data.model_version]
+      version:
+        - $message.model_version
+        - $message.data.model_version
+        - $message.data_base64.base64().json().model_version
       probabilities: [probabilities, $row]
 
 seldon:

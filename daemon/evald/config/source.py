@@ -15,7 +15,7 @@ from evald.config.base import LocalPath, Name, PositiveDuration, Section, as_lis
 from evald.config.labels import label_key
 from evald.config.locators import Conditions, FieldLocator, Locator, choices_of
 
-MODEL_OUTPUTS = ("score", "probabilities", "predicted")
+MODEL_OUTPUTS = ("score", "probabilities", "predicted", "confidence")
 FIELDS = {
     "predictions": (
         *("id", "time", *MODEL_OUTPUTS, "version", "weight", "amount"),
@@ -73,8 +73,11 @@ class Source(Section):
             return self
         preset = Source.model_validate(_presets()[self.format][stream])
         inherited = dict(preset.fields)
-        if any(self.fields.get(name) for name in MODEL_OUTPUTS):
-            inherited.pop("probabilities", None)  # the user knows better what the model returns
+        # The user knows better what the model returns.
+        if self.fields.get("score") or self.fields.get("probabilities"):
+            inherited = {name: v for name, v in inherited.items() if name not in MODEL_OUTPUTS}
+        elif self.fields.get("predicted"):
+            inherited.pop("probabilities", None)
         return self.model_copy(
             update={
                 "format": None,
@@ -84,11 +87,17 @@ class Source(Section):
             }
         )
 
+    def gives_confidence(self, slices: Sequence[str]) -> bool:
+        """Only where it is listed, since the name is used for much else, such as a slice."""
+        return bool(self.fields.get("confidence")) and "confidence" not in slices
+
     def check_against(self, stream: str, slices: Sequence[str]) -> None:
         """Raises ValueError at a format or field that this stream does not have."""
         if self.format is not None and stream not in _presets()[self.format]:
             raise ValueError(f"`format: {self.format}` has no {stream}")
         known = [*FIELDS[stream], *(slices if stream == "predictions" else ())]
+        if self.gives_confidence(slices) and any(map(self.fields.get, ("score", "probabilities"))):
+            raise ValueError("`confidence` stands in for `score` and `probabilities`: list one")
         for name in self.fields:
             if name not in known:
                 raise ValueError(

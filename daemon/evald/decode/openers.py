@@ -8,6 +8,7 @@ from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
 
+from evald.decode.answers import answer_fields, response_rows
 from evald.decode.messages import read_json, read_text
 from evald.decode.reasons import Fault, kind_of
 
@@ -92,4 +93,6 @@ _OPENERS: dict[str, Callable[..., Any]] = {
     "tensor": _tensor,
     "decimal": _decimal,
     "connect": _connect,
+    "response": response_rows,
+    "answer": answer_fields,
 }

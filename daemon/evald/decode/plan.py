@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from evald.config.labels import label_key
-from evald.config.locators import Choice, paths_of
+from evald.config.locators import Choice, choices_of, paths_of
 from evald.config.monitor import Monitor, Stream
 from evald.config.paths import MESSAGE, ROW, Path, parse_path, path_to_key
 from evald.config.source import FIELDS, Source
@@ -27,7 +27,8 @@ class Plan:
         self.class_fields: list[str] = []  # where `probabilities` has a path for each class
         self.listed: set[str] = set()  # as against those that are read under their own name
         self.expected: list[str] = []  # those that the user's own config speaks of
-        for name in _field_names(monitor, stream):
+        self.gives_confidence = source.gives_confidence(monitor.slices)
+        for name in _field_names(monitor, stream, whole):
             if name not in whole.fields:
                 self.locators[name] = [Choice(path=path_to_key(name))]
                 if name == "label" or name in monitor.slices:
@@ -68,11 +69,18 @@ class Plan:
         return keys if keys.issuperset(firsts) else None
 
 
-def _field_names(monitor: Monitor, stream: Stream) -> list[str]:
+def _field_names(monitor: Monitor, stream: Stream, source: Source) -> list[str]:
     if stream == "outcomes":
         return list(FIELDS[stream])
-    unread = {"label"} if monitor.outcomes else set()
+    unread = (
+        {"score", "probabilities"} if source.gives_confidence(monitor.slices) else {"confidence"}
+    )
+    # Many models call their own answer `label`. Read as the truth too, it would always be right.
+    decided_at = [choice.path for choice in choices_of(source.fields.get("predicted"))]
+    is_answer = "label" not in source.fields and "label" in [str(p).lower() for p in decided_at]
+    if monitor.outcomes or is_answer:
+        unread.add("label")
     if len(monitor.classes) > 2:
-        unread.add("score")
+        unread |= {"score", "confidence"}
     names = [name for name in FIELDS[stream] if name not in unread]
     return list(dict.fromkeys([*names, *monitor.slices]))

@@ -5,9 +5,9 @@ import numpy as np
 from evald.config.monitor import Monitor
 from evald.decode.columns import NO_LABEL, Rows
 from evald.decode.fields import Fields
-from evald.decode.numbers import AMOUNT, WEIGHT
+from evald.decode.numbers import AMOUNT, PROBABILITY, WEIGHT
 from evald.decode.plan import Plan
-from evald.decode.scores import are_positional, read_scores
+from evald.decode.scores import are_positional, complement, read_scores
 from evald.times import NO_TIME
 
 DEFAULT_VERSION = "default"
@@ -17,9 +17,12 @@ NO_SLICE_VALUE = "(none)"
 def fill_predictions(rows: Rows, fields: Fields, monitor: Monitor, plan: Plan) -> dict[int, str]:
     """The rows already have their ids and times. Returns the text of the digests that it used."""
     names: dict[int, str] = {}
-    rows["scores"] = read_scores(fields, monitor, plan)
-    rows["positional"] = are_positional(fields)
-    _fill_decisions(rows, fields, monitor, plan)
+    if plan.gives_confidence:
+        _fill_from_confidence(rows, fields, monitor, plan)
+    else:
+        rows["scores"] = read_scores(fields, monitor, plan)
+        rows["positional"] = are_positional(fields)
+        _fill_decisions(rows, fields, monitor, plan)
     rows["version"] = fields.digests("version", DEFAULT_VERSION, names)
     for column, name in enumerate(monitor.slices):
         rows["slices"][:, column] = fields.digests(name, NO_SLICE_VALUE, names)
@@ -29,6 +32,18 @@ def fill_predictions(rows: Rows, fields: Fields, monitor: Monitor, plan: Plan) -
     _fill_amounts(rows, fields, monitor)
     _fill_in_sample(rows, fields)
     return names
+
+
+def _fill_from_confidence(rows: Rows, fields: Fields, monitor: Monitor, plan: Plan) -> None:
+    """Of more than two classes, the winner's share says too little about the others to score."""
+    rows["decision"] = decisions = fields.labels("predicted", plan.decisions)
+    problem = "is missing, so `confidence` is of no class"
+    fields.refuse("predicted", decisions == NO_LABEL, "missing_field", problem)
+    rows["scores"] = np.nan
+    if (positive := monitor.positive_index) is not None:
+        confidences = fields.numbers("confidence", PROBABILITY)
+        sides = [decisions == positive, decisions == 1 - positive]
+        rows["scores"][:, 0] = np.select(sides, [confidences, complement(confidences)], np.nan)
 
 
 def _fill_decisions(rows: Rows, fields: Fields, monitor: Monitor, plan: Plan) -> None:

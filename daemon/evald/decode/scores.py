@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evald.config.monitor import Monitor
+from evald.decode.answers import is_labelled
 from evald.decode.fields import Fields, Mask, only
 from evald.decode.numbers import PROBABILITY, RAW_SCORE, Rule
 from evald.decode.plan import Plan
@@ -13,6 +14,11 @@ from evald.decode.reasons import Fault, wrong_type
 from evald.decode.words import Vocabulary
 
 ROUNDING = 0.02
+_NO_WINNER = Fault(
+    "out_of_range",
+    "has one label, whose score is not from 0.5 to 1 as a winner's would be. If that is the "
+    "positive class's score whatever the label, list its path as `score`",
+)
 
 
 def read_scores(fields: Fields, monitor: Monitor, plan: Plan) -> NDArray[np.float64]:
@@ -31,7 +37,14 @@ def read_scores(fields: Fields, monitor: Monitor, plan: Plan) -> NDArray[np.floa
 def are_positional(fields: Fields) -> list[bool] | bool:
     """Which rows give a list, whose order of classes must be taken on trust."""
     values = fields.values("probabilities")
-    return [isinstance(value, list) and len(value) > 1 for value in values] if values else False
+    if not values:
+        return False
+    return [isinstance(v, list) and len(v) > 1 and not isinstance(v[0], dict) for v in values]
+
+
+def complement(shares: Any) -> Any:
+    """Rounded, so that 1 - 0.9 ties with 0.1 and falls in the same bin."""
+    return np.round(1 - shares, 15)
 
 
 def _probabilities(
@@ -68,6 +81,8 @@ def _in_order(value: Any, monitor: Monitor, classes: Vocabulary) -> list[Any] | 
             return Fault("unknown_label", "is an object whose keys are not just the classes")
         value = [by_index[index] for index in range(width)]
     cells = value if isinstance(value, list) else [value]
+    if cells and isinstance(cells[0], dict) and is_labelled(cells):
+        return _by_label(cells, width, classes)
     if len(cells) == 1 and monitor.positive_index is not None:
         return _of_positive(cells[0], monitor.positive_index)
     if not isinstance(value, list):
@@ -75,6 +90,28 @@ def _in_order(value: Any, monitor: Monitor, classes: Vocabulary) -> list[Any] | 
     if len(cells) != width:
         return Fault("wrong_type", f"has {len(cells)} items for {width} classes")
     return Fault("missing_field", "has a null item") if None in cells else cells
+
+
+def _by_label(items: list[Any], width: int, classes: Vocabulary) -> list[Any] | Fault | None:
+    """The best few of `{label, score}`. Those of two classes need no more than the winner."""
+    scores: dict[int, Any] = {}
+    for item in items:
+        index = classes.index(item["label"])
+        if isinstance(index, Fault):
+            return Fault(index.reason, f"has a label that {index.problem}")
+        if index is None or item["score"] is None:
+            return Fault("missing_field", "has a null item")
+        if index in scores:
+            return Fault("wrong_type", "names a class twice")
+        scores[index] = item["score"]
+    if len(scores) == width:
+        return [scores[index] for index in range(width)]
+    if width > 2:
+        return None
+    ((winner, share),) = scores.items()
+    if type(share) not in (int, float) or not 0.5 <= share <= 1:
+        return _NO_WINNER
+    return [share if index == winner else float(complement(share)) for index in range(width)]
 
 
 def _of_positive(value: Any, positive: int) -> list[Any] | Fault:

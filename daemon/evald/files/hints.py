@@ -7,7 +7,7 @@ from evald.config.paths import MESSAGE, ROW, Path, parse_path
 from evald.config.source import FIELDS, Source
 from evald.files.chunk import TableHints, column_key
 
-_NUMBERS = ("score", "probabilities", "weight", "amount", "label", "predicted")
+_NUMBERS = ("score", "probabilities", "confidence", "weight", "amount", "label", "predicted")
 
 
 def table_hints(source: Source, stream: str, slices: Sequence[str]) -> TableHints:
@@ -23,10 +23,10 @@ def table_hints(source: Source, stream: str, slices: Sequence[str]) -> TableHint
 
 def _paths(source: Source, fields: Iterable[str]) -> Iterator[Path]:
     for name in fields:
-        if name not in source.fields:
-            yield Path(ROW, (name,))
-        else:
+        if name in source.fields:
             yield from paths_of(choices_of(source.fields[name]))
+        elif name != "confidence":  # it is read only where it is listed
+            yield Path(ROW, (name,))
 
 
 def _columns(paths: Iterable[Path]) -> frozenset[str]:
