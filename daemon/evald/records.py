@@ -7,6 +7,10 @@ from typing import Any
 Headers = Sequence[tuple[str, bytes | None]]
 
 
+class TooManyRecordsError(Exception):
+    """A request holds more than its limit, and none of it is taken."""
+
+
 @dataclass(frozen=True)
 class Records:
     """Consecutive records of one partition, file or request, as parallel columns."""

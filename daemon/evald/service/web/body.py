@@ -13,19 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic_core import from_json
 
-from evald.records import Headers, Records
-
-REQUEST_RECORDS = 250_000
+from evald.limits import REQUEST_RECORDS
+from evald.records import Headers, Records, TooManyRecordsError
 
 _CREDENTIALS = {"authorization", "proxy-authorization", "cookie"}
 
 _DEPTH_CHANGE = np.zeros(256, np.int8)
 _DEPTH_CHANGE[list(b"[{")] = 1
 _DEPTH_CHANGE[list(b"]}")] = -1
-
-
-class TooManyRecordsError(Exception):
-    pass
 
 
 def read_request(body: bytes, headers: Iterable[tuple[bytes, bytes]], arrival: int) -> Records:

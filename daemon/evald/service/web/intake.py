@@ -12,9 +12,10 @@ from evald.config.root import Config
 from evald.decode.columns import Events
 from evald.decode.decoder import Decoder
 from evald.decode.registry import RegistryUnavailableError
+from evald.records import TooManyRecordsError
 from evald.service.inbox import BehindError, Inbox, StoppedError
 from evald.service.web.access import check_writer
-from evald.service.web.body import TooManyRecordsError, read_request
+from evald.service.web.body import read_request
 from evald.times import wall_clock
 
 BODY_SECONDS = 30.0
