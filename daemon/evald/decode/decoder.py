@@ -1,12 +1,16 @@
 """Records in, events out. Every record ends as events, as a rejection or as a skip."""
 
 import logging
-from collections.abc import Mapping
+import math
+import sys
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
+from evald import limits
 from evald.config.monitor import Monitor, Stream
 from evald.config.registry import SchemaRegistry
 from evald.config.source import Source
@@ -55,28 +59,40 @@ class Decoder:
         return [self._plan.subject(name) for name in self._plan.expected if name not in self._found]
 
     def decode(self, records: Records, now: int) -> Events:
-        """Never raises for bad input. After RegistryUnavailableError, offer the records again."""
+        """Never raises for a bad record, but a request may raise TooManyRecordsError.
+
+        After RegistryUnavailableError, offer the records again.
+        """
         is_table = len(records) > 0 and isinstance(records.values[0], Mapping)
         scope: Scope = Table(records.values) if is_table else Messages(records, self._reader)
+        most_rows = limits.REQUEST_RECORDS if self._is_request(records) else math.inf
         refusals: list[Refusal] = []
-        fields = Fields(select(scope, self._plan, refusals), self._plan)
-        events, used = self._read(fields, records, now)
-        self._found |= fields.found
-        if records.arrivals is not None:  # a file ends, and its reader can ask `never_found` then
-            self._warn_of_misspelling(len(fields))
-
-        refusals += (
-            _refusal(fields.scope, row, *why) for row, why in sorted(fields.faults.items())
-        )
-        refusals.sort(key=lambda refusal: refusal.place)
         is_skipped = np.ones(len(records), bool)
-        is_skipped[fields.places[used]] = False
+        parts = []
+        for selected in select(scope, self._plan, refusals, most_rows):
+            fields = Fields(selected, self._plan)
+            events, used = self._read(fields, records, now)
+            parts.append(events)
+            is_skipped[fields.places[used]] = False
+            refusals += (
+                _refusal(selected, row, *why) for row, why in sorted(fields.faults.items())
+            )
+            self._found |= fields.found
+            if records.arrivals is not None:  # a file's reader asks `never_found` at its end
+                self._warn_of_misspelling(len(fields))
+
+        refusals.sort(key=lambda refusal: refusal.place)
         is_skipped[[refusal.place for refusal in refusals]] = False
         return replace(
-            events,
-            rejections=[self._rejection(records, refusal) for refusal in refusals],
+            parts[0]
+            if len(parts) == 1
+            else Events.concatenate([Events.none(self._monitor), *parts]),
+            rejections=list(self._rejections(records, refusals)),
             skipped={self._stream: int(is_skipped.sum())} if is_skipped.any() else {},
         )
+
+    def _is_request(self, records: Records) -> bool:
+        return self._source.http and records.arrivals is not None
 
     def _read(self, fields: Fields, records: Records, now: int) -> tuple[Events, Mask]:
         """The events, and which rows gave one."""
@@ -84,9 +100,9 @@ class Decoder:
         dtype = OUTCOME if self._stream == "outcomes" else none.predictions.dtype
         rows = np.zeros(len(fields), dtype)
         # A client that resends over HTTP would get a new id each time, and be counted twice.
-        is_request = self._source.http and records.arrivals is not None
+        needs_id = self._is_request(records) or not plan.has_inline_labels
         fields.refuse_missing_columns()
-        fill_ids(rows, fields, records, is_optional=plan.has_inline_labels and not is_request)
+        fill_ids(rows, fields, records, is_optional=not needs_id)
         fill_times(rows, fields, records, now)
 
         if self._stream == "outcomes":
@@ -102,11 +118,12 @@ class Decoder:
         labelled = used & (outcomes["label"] != NO_LABEL)
         return Events(_only(rows, used), _only(outcomes, labelled), names), used
 
-    def _rejection(self, records: Records, refusal: Refusal) -> Rejection:
-        place, reason, cause = refusal
-        payload = _payload(records.values[place]) if self._source.payloads else None
-        position = int(records.positions[place])
-        return Rejection(self._stream, reason, cause, records.origin, position, payload)
+    def _rejections(self, records: Records, refusals: list[Refusal]) -> Iterator[Rejection]:
+        for place, of_record in groupby(refusals, lambda refusal: refusal.place):
+            payload = _payload(records.values[place]) if self._source.payloads else None
+            position = int(records.positions[place])
+            for _, reason, cause in of_record:
+                yield Rejection(self._stream, reason, cause, records.origin, position, payload)
 
     def _warn_of_misspelling(self, more_rows: int) -> None:
         before, self._rows_read = self._rows_read, self._rows_read + more_rows
@@ -119,7 +136,7 @@ class Decoder:
 
 def _refusal(scope: Scope, row: int, reason: Reason, cause: str) -> Refusal:
     where = f"row {scope.indexes[row]}: " if scope.siblings[row] > 1 else ""
-    return Refusal(scope.places[row], reason, where + cause)
+    return Refusal(scope.places[row], reason, sys.intern(where + cause))  # a wrong path fails all
 
 
 def _only(rows: Rows, wanted: Mask) -> Rows:

@@ -4,8 +4,10 @@ A path is followed for the whole batch at once, and gives a column with None whe
 absent and a Fault where it cannot be had. Each part of a message is opened once, when first needed.
 """
 
-from collections.abc import Mapping, Sequence
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, Self
 
 from evald.config.paths import HEADERS, KEY, MESSAGE, ROW, TEXT, Path
@@ -63,6 +65,10 @@ class Scope:
             self._columns = {path: pick(column, rows) for path, column in self._columns.items()}
         return self
 
+    def parts(self, most_bytes: int) -> Iterator["Scope"]:
+        """Runs of records that can be opened, and forgotten, one after another."""
+        yield self
+
     def resolve(self, path: Path) -> Path:
         return path
 
@@ -71,10 +77,14 @@ class Scope:
 
 
 class Messages(Scope):
-    def __init__(self, records: Records, reader: MessageReader) -> None:
-        super().__init__(range(len(records)))
+    def __init__(self, records: Records, reader: MessageReader, span: range | None = None) -> None:
+        super().__init__(range(len(records)) if span is None else span)
         self._records = records
         self._reader = reader
+
+    def parts(self, most_bytes: int) -> Iterator[Scope]:
+        sizes = [len(value or b"") for value in self._records.values]
+        return (Messages(self._records, self._reader, span) for span in spans(sizes, most_bytes))
 
     def resolve(self, path: Path) -> Path:
         return Path(MESSAGE, path.steps) if path.root == ROW else path
@@ -142,8 +152,12 @@ class Table(Scope):
 
 
 class Rows(Scope):
-    def __init__(self, messages: Scope, rows_by_message: Sequence[list[Any]]) -> None:
-        super().__init__(_spread(messages.places, rows_by_message))
+    """Those of the messages at `places`."""
+
+    def __init__(
+        self, messages: Scope, places: Sequence[int], rows_by_message: Sequence[list[Any]]
+    ) -> None:
+        super().__init__(_spread(places, rows_by_message))
         self.indexes = [index for rows in rows_by_message for index in range(len(rows))]
         self.siblings = _spread(list(map(len, rows_by_message)), rows_by_message)
         self._columns[Path(ROW)] = [row for rows in rows_by_message for row in rows]
@@ -167,6 +181,16 @@ class Rows(Scope):
 
 def pick(column: Sequence[Any], rows: Sequence[int]) -> list[Any]:
     return [column[row] for row in rows]
+
+
+def spans(sizes: Sequence[int], most: int) -> Iterator[range]:
+    """Consecutive items that add up to no more than `most`, or one alone that is larger."""
+    totals = [0, *accumulate(sizes)]
+    start = 0
+    while start < len(sizes):
+        end = max(bisect_right(totals, totals[start] + most) - 1, start + 1)
+        yield range(start, end)
+        start = end
 
 
 def _spread(column: Sequence[int], rows_by_message: Sequence[list[Any]]) -> list[int]:

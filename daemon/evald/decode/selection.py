@@ -1,6 +1,7 @@
 """From a batch of records to the rows that a source wants: `where` and `rows`."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from evald.config.locators import Choice, Conditions
@@ -8,9 +9,11 @@ from evald.config.paths import HEADERS, KEY, MESSAGE, Path, parse_path
 from evald.decode.locating import describe, holds, locate
 from evald.decode.plan import Plan
 from evald.decode.reasons import Fault, Reason, kind_of
-from evald.decode.scope import Rows, Scope
+from evald.decode.scope import Rows, Scope, pick, spans
+from evald.records import TooManyRecordsError
 
 ROWS_IN_A_MESSAGE = 10_000
+_BYTES_AT_ONCE = 2**20
 
 
 class Refusal(NamedTuple):
@@ -19,18 +22,32 @@ class Refusal(NamedTuple):
     cause: str
 
 
-def select(scope: Scope, plan: Plan, refusals: list[Refusal]) -> Scope:
-    """A record that is neither in the result nor added to `refusals` was passed over."""
+def select(
+    scope: Scope, plan: Plan, refusals: list[Refusal], most_rows: float = math.inf
+) -> Iterator[Scope]:
+    """A record that is neither in a part nor added to `refusals` was passed over.
+
+    Two bytes can make a row, and reading one takes a thousand. So rows come in bounded parts.
+    """
     if plan.rows is None:
         _filter(scope, plan.where, refusals)
         if plan.message_keys:
             _keep_objects(scope, refusals)
-        return scope
+        yield scope
+        return
     of_rows = {path: v for path, v in plan.where.items() if parse_path(path).varies_by_row}
-    _filter(scope, {path: v for path, v in plan.where.items() if path not in of_rows}, refusals)
-    rows = _split(scope, plan.rows, refusals)
-    _filter(rows, of_rows, refusals)
-    return rows
+    of_messages = {path: v for path, v in plan.where.items() if path not in of_rows}
+    count = 0
+    for messages in scope.parts(_BYTES_AT_ONCE):
+        _filter(messages, of_messages, refusals)
+        rows_by_message = _split(messages, plan.rows, refusals)
+        count += sum(map(len, rows_by_message))
+        if count > most_rows:
+            raise TooManyRecordsError(f"a request may hold {most_rows:,} rows at most")
+        for span in spans(list(map(len, rows_by_message)), ROWS_IN_A_MESSAGE):
+            rows = Rows(messages, pick(messages.places, span), pick(rows_by_message, span))
+            _filter(rows, of_rows, refusals)
+            yield rows
 
 
 def _filter(scope: Scope, conditions: Conditions, refusals: list[Refusal]) -> None:
@@ -63,7 +80,7 @@ def _keep_objects(scope: Scope, refusals: list[Refusal]) -> None:
     scope.keep([row for row, message in enumerate(messages) if isinstance(message, Mapping)])
 
 
-def _split(messages: Scope, locator: list[Choice], refusals: list[Refusal]) -> Rows:
+def _split(messages: Scope, locator: list[Choice], refusals: list[Refusal]) -> list[list[Any]]:
     subject = f"`rows` (at {describe(locator)})"
     rows_by_message = []
     for place, found in zip(messages.places, locate(messages, locator), strict=True):
@@ -72,7 +89,7 @@ def _split(messages: Scope, locator: list[Choice], refusals: list[Refusal]) -> R
             refusals.append(Refusal(place, rows.reason, rows.cause(subject)))
             rows = []
         rows_by_message.append(rows)
-    return Rows(messages, rows_by_message)
+    return rows_by_message
 
 
 def _as_rows(found: Any) -> list[Any] | Fault:

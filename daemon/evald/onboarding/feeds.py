@@ -23,6 +23,7 @@ _ENVELOPES: dict[str, list[Stream]] = {
     "seldon": ["predictions", "outcomes"],
     "kserve": ["predictions"],
 }
+_MOST_ROWS = 100_000  # a sample is bounded in records, and each may hold thousands
 _LEAST_SHARE = 0.2  # of the records, for a format to be taken as theirs
 
 
@@ -57,7 +58,7 @@ def _in_format(sample: Sample, reader: MessageReader, name: str, stream: Stream)
     settings = {"format": name}
     plan = _plan(settings, stream)
     refusals: list[Refusal] = []
-    scopes = [select(scope, plan, refusals) for scope in _scopes(sample, reader)]
+    scopes = _selected(_scopes(sample, reader), plan, refusals)
     rows = _follow(scopes, ROW)
     if not rows or len(rows) < _LEAST_SHARE * len(refusals):
         return None
@@ -80,9 +81,18 @@ def _plain(sample: Sample, reader: MessageReader) -> Feed:
         return Feed(sample, {}, columns + _envelope(scopes))
 
     settings = {"rows": batches[0].path}
-    scopes = [select(scope, _plan(settings, "predictions"), []) for scope in scopes]
+    scopes = _selected(scopes, _plan(settings, "predictions"), [])
     outer = columns_of(_follow(scopes, MESSAGE), MESSAGE)
     return Feed(sample, settings, columns_of(_follow(scopes, ROW)) + outer + _envelope(scopes))
+
+
+def _selected(scopes: list[Scope], plan: Plan, refusals: list[Refusal]) -> list[Scope]:
+    parts: list[Scope] = []
+    for part in (part for scope in scopes for part in select(scope, plan, refusals)):
+        parts.append(part)
+        if sum(map(len, parts)) >= _MOST_ROWS:
+            break
+    return parts
 
 
 def _holds_rows(column: Column, messages: int) -> bool:

@@ -70,5 +70,6 @@ def _ids(records: Records, plan: Plan, config: Config) -> dict[bytes, str]:
     registry = Registry(config.schema_registry) if config.schema_registry else None
     is_table = isinstance(records.values[0], Mapping)
     scope = Table(records.values) if is_table else Messages(records, MessageReader(None, registry))
-    texts = id_texts(locate(select(scope, plan, []), plan.locators["id"], NO_VALUE))
+    first = next(filter(len, select(scope, plan, [])), None)
+    texts = id_texts(locate(first, plan.locators["id"], NO_VALUE)) if first else []
     return {id_digest(text): text for text in texts if isinstance(text, str)}
