@@ -109,6 +109,14 @@ def test_too_many_records_are_refused(rig):
     assert rig.post(PREDICTIONS, content=b"1\n" * (REQUEST_RECORDS + 1)).status_code == 413
 
 
+def test_too_many_rows_are_refused_and_none_is_stored():
+    source = {"http": True, "rows": "p", "fields": {"id": "$message.id", "score": "$row"}}
+    with Rig(configure({"predictions": source})) as rig:
+        answer = rig.post(PREDICTIONS, json=[{"id": n, "p": [0] * 10_000} for n in range(200)])
+        assert (answer.status_code, rig.stored) == (413, [])
+        assert "250,000 rows" in answer.text
+
+
 def test_a_compressed_body_is_refused_with_the_cause(rig):
     body = gzip.compress(json.dumps(EVENT).encode())
     answer = rig.post(PREDICTIONS, content=body, headers={"Content-Encoding": "gzip"})
