@@ -2,9 +2,11 @@
 
 import re
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 
+from tests.decode.test_presets import answered, ground_truth
 from tests.replay.command import evald, replayed, words, write
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
@@ -104,6 +106,93 @@ def test_names_in_the_data_stay_text_in_the_config():
     rows = [{"score": (n + 0.5) / 40, "the.label": names[n >= 20]} for n in range(40)]
     evald("init", write("odd.csv", rows))
     assert replayed(CONFIG).value("evald_confusion", actual=names[0], predicted=names[0]) == 20
+
+
+WORDS = ["NEGATIVE", "POSITIVE"]
+SCORES = [(n * 7 % 40 + 0.5) / 40 for n in range(40)]
+TRUTHS = [int(p > 0.3) if n % 5 else int(p < 0.3) for n, p in enumerate(SCORES)]
+
+
+def assert_right_figures(positive=None):
+    if positive:
+        settle(positive=positive)
+    sides = [[p for p, y in zip(SCORES, TRUTHS, strict=True) if y == side] for side in (0, 1)]
+    ranked = [low < high for low in sides[0] for high in sides[1]]
+    right = [(p > 0.5) == y for p, y in zip(SCORES, TRUTHS, strict=True)]
+    scrape = replayed(CONFIG)
+    assert scrape.value("evald_pairs") == len(SCORES)
+    assert scrape.value("evald_accuracy") == pytest.approx(fmean(right))
+    assert scrape.value("evald_roc_auc") == pytest.approx(fmean(ranked))
+
+
+def ranking(p):
+    both = [{"label": WORDS[0], "score": 1 - p}, {"label": WORDS[1], "score": p}]
+    return both if p < 0.5 else both[::-1]
+
+
+def test_it_drafts_pycarets_confidence():
+    rows = [
+        {"target": y, "prediction_label": int(p > 0.5), "prediction_score": max(p, 1 - p)}
+        for p, y in zip(SCORES, TRUTHS, strict=True)
+    ]
+    assert "confidence: it is 0.5 or more" in words(evald("init", write("p.csv", rows)).stdout)
+    assert_right_figures()
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda p: ranking(p)[0],
+        lambda p: {"output": ranking(p)[:1]},
+        lambda p: {"output": ranking(p)},
+        lambda p: {"output": [ranking(p)]},
+    ],
+)
+def test_it_drafts_hugging_faces_answers(answer):
+    scores = write("p.jsonl", [{"id": n} | answer(p) for n, p in enumerate(SCORES)])
+    truths = write("o.csv", [{"id": n, "label": WORDS[y]} for n, y in enumerate(TRUTHS)])
+    evald("init", scores, truths)
+    assert_right_figures("POSITIVE")
+
+
+@pytest.mark.parametrize(
+    "answer", [lambda p: ranking(p)[:1], ranking, lambda p: {"predictions": [{"score": p}]}]
+)
+def test_it_drafts_sagemakers_answers(answer):
+    captures = [answered(answer(p), inferenceId=f"i{n}") for n, p in enumerate(SCORES)]
+    truths = [ground_truth(f"i{n}", WORDS[y]) for n, y in enumerate(TRUTHS)]
+    evald("init", write("p.jsonl", captures), write("o.jsonl", truths))
+    assert_right_figures("POSITIVE")
+
+
+def test_the_winner_of_several_classes_is_the_decision():
+    scores = [{"id": n, "label": "abc"[n % 3], "score": 0.4 + n / 100} for n in range(30)]
+    truths = [{"id": n, "label": "abc"[n % 3 if n >= 6 else (n + 1) % 3]} for n in range(30)]
+    evald("init", write("p.jsonl", scores), write("o.csv", truths))
+    assert replayed(CONFIG).value("evald_accuracy") == 0.8
+
+
+def test_high_scores_that_a_threshold_parts_are_no_confidence():
+    rows = [{"score": 0.5 + p / 2, "decision": int(p > 0.5), "label": int(p > 0.3)} for p in SCORES]
+    evald("init", write("p.csv", rows))
+    assert replayed(CONFIG).value("evald_roc_auc") == 1
+
+
+def test_it_finds_an_id_of_two_fields():
+    ids = [{"order_id": 300 + n // 3, "line": n % 3, "shop": n // 9} for n in range(len(SCORES))]
+    scores = write("p.csv", [id_ | {"score": p} for id_, p in zip(ids, SCORES, strict=True)])
+    truths = write("o.csv", [id_ | {"label": y} for id_, y in zip(ids, TRUTHS, strict=True)])
+    evald("init", scores, truths)
+    assert "{parts: [order_id, line]}" in CONFIG.read_text()
+    assert_right_figures()
+
+
+def test_an_id_that_repeats_is_marked_unless_versions_explain_it():
+    truths = write("o.csv", [{"id": n, "label": n % 2} for n in range(10)])
+    for name, is_marked in [("month", True), ("version", False)]:
+        rows = [{"id": n % 10, name: n // 10, "score": p} for n, p in enumerate(SCORES)]
+        said = words(evald("init", "--force", write("p.csv", rows), truths).stdout)
+        assert ("it repeats in 30 of 40 predictions" in said) == is_marked
 
 
 def test_it_replaces_no_file_unasked():

@@ -83,13 +83,10 @@ class Classes:
             yield Entry("decisions", self.other_decisions, doubt + "`cost` prices it.")
 
     def score_doubt(self) -> str:
-        if not self.score:
-            return ""
-        scores = self.score.numbers.values()
-        if len(scores) >= _ENOUGH_ROWS and self.score.is_probability and min(scores) >= 0.5:
+        if self._is_never_low:
             return (
                 "none is under 0.5, so it may be the confidence in whichever class was chosen. "
-                "It must be the score of the positive class."
+                "If so, list it as `confidence`, and that class as `predicted`."
             )
         if self.is_zero_one and (groups := self._scores_by_class()) and groups[0][0] == "1":
             return "it is higher for class 0. If it is that class's score, set `positive: 0`."
@@ -103,7 +100,15 @@ class Classes:
                 return (
                     "it follows the score exactly, so it may be the model's answer, not the truth."
                 )
+        if self._is_never_low:
+            return "no score is under 0.5, so it may be the model's answer, not the truth."
         return ""
+
+    @property
+    def _is_never_low(self) -> bool:
+        if not (self.score and self.score.is_probability):
+            return False
+        return len(self.score.numbers) >= _ENOUGH_ROWS and min(self.score.numbers.values()) >= 0.5
 
     def _doubts(self) -> Iterator[str]:
         if not self.labels:

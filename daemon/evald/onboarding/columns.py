@@ -13,11 +13,13 @@ from typing import Any
 from evald import limits
 from evald.config.labels import label_key
 from evald.config.paths import ROW, path_to_key
+from evald.decode.answers import is_labelled, is_one_distribution
 from evald.decode.ids import id_text
 from evald.decode.words import name_text
 
 _MOST_COLUMNS = 1000  # a map whose keys are data would give a column for each record
 _DEEPEST = 8
+_NAMEABLE = re.compile(r"\w([^\[\]]*\w)?")
 _MOSTLY = 0.9  # a few bad records must not change what a column is taken for
 
 
@@ -102,15 +104,27 @@ def _leaves(value: Any, path: str, key: str, depth: int) -> Iterator[tuple[str, 
         if value and value[0] in "{[":
             with suppress(ValueError, RecursionError):
                 value, path = json.loads(value), f"{path or ROW}.json()"
-    if isinstance(value, list) and len(value) == 1 and not isinstance(value[0], Mapping):
+    is_single = isinstance(value, list) and len(value) == 1
+    if is_single and (not isinstance(value[0], Mapping) or _is_ranking(value)):
         value, path = value[0], f"{path or ROW}[0]"
-    if isinstance(value, Mapping) and depth:
+    if _is_ranking(value) and is_one_distribution(value):
+        for item in value:
+            yield f"{path or ROW}[label={item['label']}].score", item["label"], item["score"]
+    elif isinstance(value, Mapping) and depth:
         for name, item in value.items():
             step = path_to_key(name)
             joined = f"{path}.{step}" if path and step == name else path + step
             yield from _leaves(item, joined, name.strip(), depth - 1)
     elif value is not None:
         yield path, key, value
+
+
+def _is_ranking(value: Any) -> bool:
+    """A list of just `{label, score}`, as Hugging Face gives, with labels that a path can name."""
+    return is_labelled(value) and all(
+        len(item) == 2 and isinstance(item["label"], str) and _NAMEABLE.fullmatch(item["label"])
+        for item in value
+    )
 
 
 def _number(cell: Any) -> float | None:
@@ -128,6 +142,8 @@ def _is_numbers(cell: Any) -> bool:
 
 
 def _as_label(cell: Any) -> object:
+    if isinstance(cell, list) and len(cell) == 1:  # a line of CSV with one cell
+        (cell,) = cell
     if _is_numbers(cell):  # one flag for each class
         flags = list(map(_number, cell))
         return str(flags.index(1)) if flags.count(1) == 1 == len(flags) - flags.count(0) else None

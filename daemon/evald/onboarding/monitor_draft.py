@@ -7,8 +7,16 @@ from evald.config.load import UNKNOWN
 from evald.onboarding.classes import Classes, words_of
 from evald.onboarding.columns import Column
 from evald.onboarding.entries import Block, Entry
+from evald.onboarding.id_parts import row_ids
 from evald.onboarding.names import Fit, Guess, best, fit
-from evald.onboarding.outputs import columns_by_class, guess_list, guess_predicted, guess_score
+from evald.onboarding.outputs import (
+    columns_by_class,
+    guess_answer,
+    guess_list,
+    guess_predicted,
+    guess_score,
+    is_confidence,
+)
 from evald.onboarding.pairing import Link, Pairing, id_candidates
 from evald.onboarding.source_draft import SourceDraft
 
@@ -48,6 +56,10 @@ class MonitorDraft:
         for side, guess in [(self._predictions, link.prediction_id), (source, link.outcome_id)]:
             if guess is None:
                 side.ask("id", _ASK_ID)
+            elif link.id_parts:
+                columns = [guess.column, *(part[side is source] for part in link.id_parts)]
+                doubt = f"a guess: {guess.column.path} repeats, and these together do not."
+                side.set("id", {"parts": [column.path for column in columns]}, doubt)
             elif (earlier := side.fields.get("id")) and earlier.value != guess.column.path:
                 side.use("id", guess, f"other outcomes match {earlier.value} instead.")
             else:
@@ -58,7 +70,8 @@ class MonitorDraft:
         source.use_label(label)
         self._labels.append(label.column)
         if link.prediction_id and link.outcome_id:
-            ids, own_ids = link.outcome_id.column.ids, link.prediction_id.column.ids
+            own_ids = row_ids([link.prediction_id.column, *(own for own, _ in link.id_parts)])
+            ids = row_ids([link.outcome_id.column, *(other for _, other in link.id_parts)])
             by_id = {ids[row]: word for row, word in label.column.labels.items() if row in ids}
             self._truths |= {row: by_id[text] for row, text in own_ids.items() if text in by_id}
 
@@ -89,6 +102,11 @@ class MonitorDraft:
         by_class = columns_by_class(columns, labels + decided)
         as_list = None if by_class else guess_list(columns)
         score = None if by_class or as_list else guess_score(columns)
+        if score and not predicted and (predicted := guess_answer(columns, score.column, labels)):
+            decided = words_of([predicted.column])
+        confidence = None
+        if score and predicted and is_confidence(score.column, predicted.column):
+            confidence, score = score, None
         if score and predicted and len(decided) > 2 and len(decided.keys() & labels.keys()) > 2:
             score = None  # one score cannot rank so many classes
         classes = Classes(
@@ -104,6 +122,9 @@ class MonitorDraft:
             source.set("probabilities", {name: column.path for name, column in by_class.items()})
         elif as_list:
             source.use("probabilities", as_list)
+        elif confidence:
+            doubt = "it is 0.5 or more for either decision, so it is taken for the winning class's."
+            source.set("confidence", confidence.column.path, doubt)
         elif score:
             source.use("score", score, classes.score_doubt())
         elif not predicted:

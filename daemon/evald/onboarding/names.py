@@ -23,7 +23,8 @@ _NAMES = {
     ),
     "probabilities": ("probs probas predict_proba", "probabilities probs proba scores"),
     "predicted": (
-        "y_pred pred prediction predicted_label predicted_class pred_class decision",
+        "y_pred pred prediction predicted_label prediction_label predicted_class pred_class "
+        "decision",
         "pred predicted prediction decision action yhat",
     ),
     "label": (

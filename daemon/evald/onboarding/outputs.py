@@ -43,6 +43,28 @@ def guess_predicted(columns: Sequence[Column]) -> Guess | None:
     return best(candidates or bare, "predicted")
 
 
+def is_confidence(score: Column, decisions: Column) -> bool:
+    """Whether the score is high for both decisions, with no threshold that would part them."""
+    by_decision: dict[str, list[float]] = {}
+    for row, number in score.numbers.items():
+        if row in decisions.labels:
+            by_decision.setdefault(decisions.labels[row], []).append(number)
+    if len(by_decision) != 2 or not score.is_probability:
+        return False
+    low, high = sorted(by_decision.values(), key=min)
+    return min(low) >= 0.5 and max(low) > min(high)
+
+
+def guess_answer(columns: Sequence[Column], score: Column, truths: Counter[str]) -> Guess | None:
+    """Many models call their decision `label`, and give the confidence in it beside it."""
+    for column in columns:
+        if column.key.casefold() != "label":
+            continue
+        if is_confidence(score, column) or len(truths.keys() & column.labels.values()) > 2:
+            return Guess(column, "a guess: this is taken for the model's answer, not the truth.")
+    return None
+
+
 def label_candidates(columns: Sequence[Column]) -> list[Column]:
     """Those whose name suggests it or, failing that, those with few different values."""
     words = [column for column in columns if column.labels and not column.is_fractional]
@@ -58,6 +80,9 @@ def columns_by_class(columns: Sequence[Column], words: Counter[str]) -> dict[str
     """Probabilities that add up to 1 under names such as `cat`, `p_cat` or `probs.cat`."""
     shares = [c for c in columns if c.numbers and all(0 <= n <= 1 for n in c.numbers.values())]
     spellings = {label_key(word): word for word in words}
+    ranked = {spellings.get(label_key(c.key), c.key): c for c in shares if "[label=" in c.path}
+    if len(ranked) > 1:
+        return dict(sorted(ranked.items()))
     prefixes = dict.fromkeys(
         column.key[:cut]
         for column in shares

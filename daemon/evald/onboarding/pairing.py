@@ -8,6 +8,7 @@ from evald.errors import EvaldError
 from evald.onboarding.columns import Column
 from evald.onboarding.entries import listed
 from evald.onboarding.feeds import Feed
+from evald.onboarding.id_parts import Part, further_parts, repeats
 from evald.onboarding.names import Fit, Guess, best, fit, named, paths
 from evald.onboarding.outputs import guess_score, has_named_output, label_candidates
 from evald.onboarding.timing import is_time
@@ -19,6 +20,7 @@ class Link(NamedTuple):
     outcomes: Feed
     prediction_id: Guess | None
     outcome_id: Guess | None
+    id_parts: Sequence[Part] = ()  # what the id needs besides
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,14 @@ def _by_values(predictions: Feed, outcomes: Feed) -> Link | None:
         doubt = f"ids also match as {listed(f'{a.path} = {b.path}' for a, b in rivals)}."
     elif not (fit(own, "id") and fit(other, "id")):
         doubt = f"a guess: {shared[own, other]:,} values of {own.path} are also in {other.path}."
-    return Link(outcomes, Guess(own, doubt), Guess(other, doubt))
+    is_preset = "id" in predictions.preset or "id" in outcomes.preset
+    parts = [] if is_preset else further_parts((own, other), predictions.columns, outcomes.columns)
+    if not parts and (count := repeats([own], predictions.columns)):
+        doubt = (
+            f"it repeats in {count:,} of {len(own.ids):,} predictions, and an id must name one. If "
+            f"another field tells them apart on both sides, write {{parts: [A, B]}}. {doubt}"
+        )
+    return Link(outcomes, Guess(own, doubt.strip()), Guess(other, doubt.strip()), parts)
 
 
 def _by_names(predictions: Feed, outcomes: Feed) -> Link:

@@ -104,6 +104,7 @@ class SourceDraft:
     def _shut_out_namesakes(self) -> None:
         """A field that is not listed would be read under its own name."""
         used = [entry.value for entry in self.fields.values()]
+        unread = ("score", "probabilities") if "confidence" in self.fields else ()
         for field in (
             "id",
             "time",
@@ -115,7 +116,7 @@ class SourceDraft:
             "amount",
         ):
             for column in self.feed.columns:
-                is_free = field not in self.fields and field not in self.feed.preset
+                is_free = field not in [*self.fields, *self.feed.preset, *unread]
                 if is_free and fit(column, field) == Fit.OWN:
                     doubt = f"{column.path} is not read, as it does not look like this field."
                     self.set(field, None, "" if column.path in used else doubt)
