@@ -28,8 +28,10 @@ def write(name, rows):
     return name
 
 
-def configure(predictions, outcomes=None, suffix="jsonl", **monitor):
+def configure(predictions, outcomes=None, suffix="jsonl", fields=None, **monitor):
     monitor["predictions"] = {"file": write(f"predictions.{suffix}", predictions)}
+    if fields:
+        monitor["predictions"]["fields"] = fields
     if outcomes is not None:
         monitor["outcomes"] = {"file": write(f"outcomes.{suffix}", outcomes)}
     Path("evald.yaml").write_text(json.dumps({"monitors": {"m": monitor}}))

@@ -63,7 +63,7 @@ CASES = {
     ),
     "weights": (
         rows(label=[1, 0, 1, 0], predicted=[1, 1, 0, 0], weight=[3, 1, 2, 4]),
-        {},
+        {"fields": {"weight": "weight"}},
         {"accuracy": 0.7, "kappa": 0.4},
     ),
     "large counts": (matrix(70_000, 20_000, 10_000, 60_000), {}, {"mcc": 0.6299408}),
