@@ -13,9 +13,9 @@ from ruamel.yaml import YAML
 
 from evald.config.base import LocalPath, Name, PositiveDuration, Section, as_list
 from evald.config.labels import label_key
-from evald.config.locators import Conditions, FieldLocator, Locator
+from evald.config.locators import Conditions, FieldLocator, Locator, choices_of
 
-MODEL_OUTPUTS = ("score", "probabilities", "predicted")
+MODEL_OUTPUTS = ("score", "probabilities", "predicted", "confidence")
 FIELDS = {
     "predictions": (
         *("id", "time", *MODEL_OUTPUTS, "version", "weight", "amount"),
@@ -23,6 +23,8 @@ FIELDS = {
     ),
     "outcomes": ("id", "time", "label", "weight", "amount", "withdrawn"),
 }
+
+TIME_UNITS = ("epoch_seconds", "epoch_days", "spreadsheet_days")
 
 Topic = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]{1,249}$")]
 
@@ -48,7 +50,8 @@ class Source(Section):
     label_map: dict[Name, Name | None] = {}
     """From the feed's words to classes or decisions. `null` means that there is no outcome yet."""
     time_format: str | None = None
-    """A `strptime` pattern such as `%d/%m/%Y %H:%M`, for times that are not ISO 8601 or epoch."""
+    """A `strptime` pattern such as `%d/%m/%Y %H:%M`, for times that are not ISO 8601 or epoch. Or
+    what a number counts: `epoch_seconds`, `epoch_days` or `spreadsheet_days`."""
     time_zone: ZoneInfo | None = None
     """The zone of times that name none, such as `Europe/Berlin`. By default, UTC."""
     every: PositiveDuration | None = None
@@ -70,8 +73,11 @@ class Source(Section):
             return self
         preset = Source.model_validate(_presets()[self.format][stream])
         inherited = dict(preset.fields)
-        if any(self.fields.get(name) for name in MODEL_OUTPUTS):
-            inherited.pop("probabilities", None)  # the user knows better what the model returns
+        # The user knows better what the model returns.
+        if self.fields.get("score") or self.fields.get("probabilities"):
+            inherited = {name: v for name, v in inherited.items() if name not in MODEL_OUTPUTS}
+        elif self.fields.get("predicted"):
+            inherited.pop("probabilities", None)
         return self.model_copy(
             update={
                 "format": None,
@@ -81,11 +87,17 @@ class Source(Section):
             }
         )
 
+    def gives_confidence(self, slices: Sequence[str]) -> bool:
+        """Only where it is listed, since the name is used for much else, such as a slice."""
+        return bool(self.fields.get("confidence")) and "confidence" not in slices
+
     def check_against(self, stream: str, slices: Sequence[str]) -> None:
         """Raises ValueError at a format or field that this stream does not have."""
         if self.format is not None and stream not in _presets()[self.format]:
             raise ValueError(f"`format: {self.format}` has no {stream}")
         known = [*FIELDS[stream], *(slices if stream == "predictions" else ())]
+        if self.gives_confidence(slices) and any(map(self.fields.get, ("score", "probabilities"))):
+            raise ValueError("`confidence` stands in for `score` and `probabilities`: list one")
         for name in self.fields:
             if name not in known:
                 raise ValueError(
@@ -109,17 +121,22 @@ class Source(Section):
     @field_validator("time_format")
     @classmethod
     def _check_time_format(cls, pattern: str | None) -> str | None:
-        if pattern is None:
-            return None
+        if pattern is None or pattern in TIME_UNITS:
+            return pattern
         if "%Z" in pattern:  # strptime matches a zone's name and then ignores it
             raise ValueError("in place of %Z, write the zone's letters and set `time_zone`")
-        sample = datetime(2001, 2, 3, tzinfo=UTC)
+        sample = datetime(2001, 2, 3, 4, 5, tzinfo=UTC)
         try:
-            if datetime.strptime(sample.strftime(pattern), pattern).date() == sample.date():
+            read = datetime.strptime(sample.strftime(pattern), pattern)
+            is_month = read == datetime(2001, 2, 1)  # a time of day needs its day
+            if is_month or read.date() == sample.date():
                 return pattern
         except (ValueError, re.error):
             pass
-        raise ValueError("must be a strptime pattern with a whole date, such as %d/%m/%Y %H:%M")
+        raise ValueError(
+            "must be a strptime pattern with a whole date or month, such as %d/%m/%Y %H:%M, "
+            f"or one of {', '.join(TIME_UNITS)}"
+        )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -132,6 +149,9 @@ class Source(Section):
         for name, locator in self.fields.items():
             if isinstance(locator, dict) and name != "probabilities":
                 raise ValueError(f"`{name}` takes a path, a list, or a map with `path` or `value`")
+        others = [self.rows, *(locator for name, locator in self.fields.items() if name != "id")]
+        if any(choice.parts for locator in others for choice in choices_of(locator)):
+            raise ValueError("`parts` is for `id` only")
         return self
 
 

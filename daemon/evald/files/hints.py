@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from evald.config.locators import paths_of
+from evald.config.locators import choices_of, paths_of
 from evald.config.paths import MESSAGE, ROW, Path, parse_path
 from evald.config.source import FIELDS, Source
 from evald.files.chunk import TableHints, column_key
 
-_NUMBERS = ("score", "probabilities", "weight", "amount", "label", "predicted")
+_NUMBERS = ("score", "probabilities", "confidence", "weight", "amount", "label", "predicted")
 
 
 def table_hints(source: Source, stream: str, slices: Sequence[str]) -> TableHints:
@@ -17,17 +17,16 @@ def table_hints(source: Source, stream: str, slices: Sequence[str]) -> TableHint
     # A cell that a path goes on to open, as with `.csv()`, is not one number.
     numbers = [path for path in _paths(source, _NUMBERS) if len(path.steps) == 1]
     layout = (source.delimiter, source.decimal, source.skip_rows)
-    times = _paths(source, ["time", "trained_until"])
-    return TableHints(_columns(read), _columns(numbers), *layout, _columns(times))
+    refuses_weight = "weight" not in source.fields and source.rows is None
+    return TableHints(_columns(read), _columns(numbers), *layout, refuses_weight)
 
 
 def _paths(source: Source, fields: Iterable[str]) -> Iterator[Path]:
     for name in fields:
-        if name not in source.fields:
+        if name in source.fields:
+            yield from paths_of(choices_of(source.fields[name]))
+        elif name != "confidence":  # it is read only where it is listed
             yield Path(ROW, (name,))
-        elif found := source.fields[name]:
-            for locator in found.values() if isinstance(found, dict) else [found]:
-                yield from paths_of(locator)
 
 
 def _columns(paths: Iterable[Path]) -> frozenset[str]:

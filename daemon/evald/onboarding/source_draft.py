@@ -86,6 +86,9 @@ class SourceDraft:
         if weight := best(named(numbers, "weight"), "weight"):
             doubt = "each event counts this many times. If it is no sampling weight, write null."
             self.use("weight", Guess(weight.column, doubt))
+            if self.feed.sample.is_table and fit(weight.column, "weight") == Fit.OWN:
+                doubt = "write weight if each row stands for that many events, or else null."
+                self.set("weight", UNKNOWN, doubt)
         if amount := best(named(numbers, "amount"), "amount"):
             self.use("amount", amount)
         for column in columns:
@@ -101,6 +104,7 @@ class SourceDraft:
     def _shut_out_namesakes(self) -> None:
         """A field that is not listed would be read under its own name."""
         used = [entry.value for entry in self.fields.values()]
+        unread = ("score", "probabilities") if "confidence" in self.fields else ()
         for field in (
             "id",
             "time",
@@ -112,7 +116,7 @@ class SourceDraft:
             "amount",
         ):
             for column in self.feed.columns:
-                is_free = field not in self.fields and field not in self.feed.preset
+                is_free = field not in [*self.fields, *self.feed.preset, *unread]
                 if is_free and fit(column, field) == Fit.OWN:
                     doubt = f"{column.path} is not read, as it does not look like this field."
                     self.set(field, None, "" if column.path in used else doubt)
