@@ -53,6 +53,10 @@ def test_the_fewest_wildcards_win_and_none_prices_a_right_answer(load):
         (["wait: 0s"], "monitors.m.wait: Input should be greater than 0"),
         (["wait: ${EVALD_UNSET}"], "EVALD_UNSET}, which is not set"),
         (["wait: 1h", "wait: 2h"], "line 6: found duplicate key"),
+        (["champion: 2026-02-30"], "line 5: this is not a valid timestamp: put it in quotes"),
+        (["threshold: !!float high"], "line 5: this is not a valid float"),
+        (["[[a]]: 1"], "is not YAML that a config can hold"),
+        (["champion: *best"], "line 5: this alias has no anchor"),
         (["classes: [legit, fraud]"], "`positive` must say which"),
         (["classes: [legit, fraud]", "positive: spam"], "not one of legit, fraud"),
         (["classes: [1, '1.0']"], "name '1' twice"),
@@ -85,7 +89,17 @@ def test_a_mistake_is_named(load, lines, message):
         load(*lines)
 
 
-@pytest.mark.parametrize("top", ["http: {token: [hunter2}", "http: {tokn: hunter2}"])
+@pytest.mark.parametrize(
+    "top",
+    [
+        "http: {token: [hunter2}",
+        "http: {tokn: hunter2}",
+        "http: {token: hunter2, token: hunter2}",
+        "http: {token: !!int hunter2}",
+        "http: {token: *hunter2}",
+        "http: {token: !hunter2 }",
+    ],
+)
 def test_a_mistake_never_quotes_a_secret(load, top):
     with pytest.raises(EvaldError) as raised:
         load(top=top)

@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from evald.config.base import Section
+from evald.config.document import read_document
 from evald.config.root import Config
 from evald.errors import EvaldError
 
 UNKNOWN = "???"  # what `evald init` writes where it has no guess
 
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
+_PROBLEMS_SHOWN = 20
 _S = TypeVar("_S", bound=Section)
 
 
@@ -25,14 +25,7 @@ def load_config(path: Path) -> Config:
 
 def load_section(model: type[_S], path: Path, folder: Path) -> _S:
     """Paths in the file are relative to `folder`."""
-    try:
-        document = YAML(typ="safe", pure=True).load(path.read_bytes())
-    except OSError as error:
-        raise EvaldError(f"cannot read {path}: {error.strerror}") from error
-    except MarkedYAMLError as error:  # its own text quotes the line, which may hold a secret
-        raise EvaldError(f"{path}, {_syntax_problem(error)}") from None
-    except YAMLError as error:
-        raise EvaldError(f"{path} is not YAML in UTF-8: {error}") from None
+    document = read_document(path)
     if not isinstance(document, dict):
         needed = next(key for key, field in model.model_fields.items() if field.is_required())
         raise EvaldError(f"{path} holds no keys: a config needs at least `{needed}`")
@@ -40,12 +33,6 @@ def load_section(model: type[_S], path: Path, folder: Path) -> _S:
         return model.model_validate(_expand(document), context={"folder": folder})
     except ValidationError as error:
         raise EvaldError(f"{path} is not a valid config:\n{_explain(error)}") from None
-
-
-def _syntax_problem(error: MarkedYAMLError) -> str:
-    mark = error.context_mark if error.context == "while scanning a simple key" else None
-    hint = "; indent with spaces" if r"'\t'" in error.problem else ""
-    return f"line {(mark or error.problem_mark).line + 1}: {error.problem}{hint}"
 
 
 def _expand(node: Any, place: tuple[Any, ...] = ()) -> Any:
@@ -70,9 +57,11 @@ def _look_up(match: re.Match[str]) -> str:
 
 def _explain(error: ValidationError) -> str:
     lines = []
-    for problem in error.errors():
+    for problem in error.errors(include_url=False)[:_PROBLEMS_SHOWN]:
         place = ".".join(map(str, problem["loc"])) or "top level"
         unknown = problem["type"] == "extra_forbidden"
         message = "unknown key" if unknown else problem["msg"].removeprefix("Value error, ")
         lines.append(f"  {place}: {message}")
+    if more := error.error_count() - len(lines):
+        lines.append(f"  and {more:,} more")
     return "\n".join(lines)
