@@ -39,8 +39,13 @@ def require(program):
     if path := shutil.which(program):
         return path
     provider = _PROVIDERS.get(program, f"the Debian package {program}")
+    return skip_unless_ci(f"{program} is not on PATH: install {provider}")
+
+
+def skip_unless_ci(lack):
+    """With CI=true the test fails, so that none drops out unnoticed."""
     verdict = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-    return verdict(f"{program} is not on PATH: install {provider}")
+    verdict(lack)
 
 
 def free_port():
