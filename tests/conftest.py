@@ -1,8 +1,10 @@
+import ssl
 from pathlib import Path
 
 import pytest
 
 from tests.servers.kafka import Broker
+from tests.servers.programs import skip_unless_ci
 
 
 @pytest.fixture(scope="session")
@@ -16,8 +18,21 @@ def kafka(tmp_path_factory):
 def shared_data():
     folder = Path(__file__).resolve().parents[2] / "shared" / "data"
     if not folder.is_dir():
-        pytest.skip(f"the published predictions are not in {folder}")
+        skip_unless_ci(f"the published predictions are not in {folder}")
     return folder
+
+
+@pytest.fixture
+def strict_x509(monkeypatch):
+    """The default of Python 3.13, on older versions too."""
+    create = ssl.create_default_context
+
+    def create_strict(*arguments, **options):
+        context = create(*arguments, **options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", create_strict)
 
 
 @pytest.fixture
