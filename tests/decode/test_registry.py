@@ -1,6 +1,5 @@
 import json
 import socket
-import ssl
 import traceback
 from datetime import UTC, datetime
 from decimal import Decimal
@@ -28,6 +27,7 @@ from tests.decode.decoding import (
     scrape,
 )
 from tests.decode.registry_stand_in import StandIn, avro, framed
+from tests.servers.certificates import openssl_authority, serving
 
 
 def record(name, **fields):
@@ -181,7 +181,7 @@ def test_basic_authentication(registry, tmp_path):
     assert len(reading(registry.url, username="evald", password=SECRET)(OLD)) == 1
 
     read = reading(registry.url, username="evald", password_file=tmp_path / "password")
-    with pytest.raises(RegistryUnavailableError, match="password, which cannot be read"):
+    with pytest.raises(RegistryUnavailableError, match=r"cannot read .*password: No such file"):
         read(OLD)
     (tmp_path / "password").write_text(SECRET + "\n")
     assert len(read(OLD)) == 1
@@ -194,15 +194,27 @@ def test_a_wrong_password_says_so_without_showing_it(registry):
     assert SECRET not in "".join(traceback.format_exception(caught.value))
 
 
+@pytest.mark.usefixtures("strict_x509")
 def test_tls_is_verified(tmp_path):
-    authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert("127.0.0.1").configure_cert(tls)
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    with StandIn(tls) as registry:
+    with StandIn(serving(openssl_authority(tmp_path))) as registry:
         registry.register(1, V1)
         assert len(reading(registry.url, ca_file=tmp_path / "ca.pem")(OLD)) == 1
         with pytest.raises(RegistryUnavailableError, match="certificate verify failed"):
             reading(registry.url)(OLD)
+        with pytest.raises(RegistryUnavailableError, match=r"cannot load .*absent\.pem"):
+            reading(registry.url, ca_file=tmp_path / "absent.pem")(OLD)
+
+
+def test_an_intermediate_authority_may_be_trusted_alone(tmp_path):
+    root = trustme.CA()
+    issuer, sibling = root.create_child_ca(), root.create_child_ca()
+    issuer.cert_pem.write_to_path(tmp_path / "issuer.pem")
+    sibling.cert_pem.write_to_path(tmp_path / "sibling.pem")
+    with StandIn(serving(issuer)) as registry:
+        registry.register(1, V1)
+        assert len(reading(registry.url, ca_file=tmp_path / "issuer.pem")(OLD)) == 1
+        with pytest.raises(RegistryUnavailableError, match="certificate verify failed"):
+            reading(registry.url, ca_file=tmp_path / "sibling.pem")(OLD)
 
 
 @settings(derandomize=True, max_examples=300, deadline=None)

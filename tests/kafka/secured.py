@@ -7,9 +7,9 @@ import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qs
 
-import trustme
 from cryptography.hazmat.primitives import serialization
 
+from tests.servers.certificates import openssl_authority
 from tests.servers.kafka import Broker
 from tests.servers.programs import HOST, free_port
 
@@ -30,8 +30,7 @@ class SecuredBroker(Broker):
 
     def __init__(self, folder):
         self.sasl, self.mutual = (f"{HOST}:{free_port()}" for _ in range(2))
-        self.authority, self.ca_file = trustme.CA(), folder / "ca.pem"
-        self.authority.cert_pem.write_to_path(self.ca_file)
+        self.authority, self.ca_file = openssl_authority(folder), folder / "ca.pem"
         own = self.authority.issue_cert(HOST)
         (folder / "broker.pem").write_bytes(_key(own) + own.cert_chain_pems[0].bytes())
 
@@ -87,9 +86,11 @@ def token(expires_in_seconds=3600):
 class TokenService(HTTPServer):
     """The client credentials grant of RFC 6749, on loopback."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
         super().__init__((HOST, 0), _Grant)
-        self.url = f"http://{HOST}:{self.server_port}/token"
+        if tls is not None:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://{HOST}:{self.server_port}/token"
         self.grants = []
 
     def __enter__(self):

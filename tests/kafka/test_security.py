@@ -19,7 +19,10 @@ from tests.kafka.secured import (
     client_certificate,
     token,
 )
+from tests.servers.certificates import serving
 from tests.servers.evald import Evald
+
+pytestmark = pytest.mark.usefixtures("strict_x509")
 
 WRONG = "not-the-right-secret"
 REFUSED = "refused the login: wrong username, password or token"
@@ -76,6 +79,24 @@ def test_tokens_come_from_a_token_service_and_are_renewed_unnoticed(broker):
 
         problem = login(broker, "OAUTHBEARER", **client, client_secret=WRONG).problem()
         assert problem.endswith("refused the client's id, secret or scope (HTTP 401)")
+
+
+def test_a_token_service_is_verified_by_the_ca_file_or_the_system(broker, tmp_path, monkeypatch):
+    public = trustme.CA()
+    public.cert_pem.write_to_path(tmp_path / "system.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "system.pem"))
+
+    def login_at(service):
+        client = {"token_url": service.url, "client_id": USER, "client_secret": PASSWORD}
+        return login(broker, "OAUTHBEARER", **client)
+
+    for authority in (broker.authority, public):
+        with TokenService(serving(authority)) as service:
+            assert reads(login_at(service))
+    for tls in (serving(trustme.CA()), serving(broker.authority, "another.test")):
+        with TokenService(tls) as service:
+            assert "certificate verify failed" in login_at(service).problem()
+            assert service.grants == []
 
 
 def test_a_client_certificate_is_taken_only_from_the_brokers_authority(broker, tmp_path):

@@ -10,7 +10,8 @@ from evald.config.base import LocalPath, Section, as_list
 
 class Tls(Section):
     ca_file: LocalPath | None = None
-    """The authorities to trust, in PEM. By default, the system's."""
+    """The authorities to trust, in PEM: for brokers in place of the system's, and for the token
+    service beside them."""
     cert_file: LocalPath | None = None
     """The client's certificate, in PEM."""
     key_file: LocalPath | None = None

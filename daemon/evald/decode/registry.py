@@ -15,6 +15,8 @@ from evald.config.registry import SchemaRegistry
 from evald.decode.avro import AvroSchema
 from evald.decode.reasons import Fault
 from evald.errors import EvaldError
+from evald.secrets import read_secret
+from evald.tls import client_context
 
 TIMEOUT_SECONDS = 5
 RETRY_UNKNOWN_SECONDS = 60
@@ -99,11 +101,8 @@ class Registry:
             )
         except httpx.HTTPError as error:
             raise self._unavailable(f"cannot be reached: {error}") from None
-        except OSError as error:
-            file = error.filename or self._config.ca_file
-            raise self._unavailable(
-                f"needs {file}, which cannot be read: {error.strerror}"
-            ) from None
+        except EvaldError as error:
+            raise self._unavailable(f"cannot be asked: {error}") from None
         if response.status_code in (401, 403):
             raise self._unavailable("refuses the request: check `username` and the password")
         try:
@@ -117,16 +116,13 @@ class Registry:
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
-        return ssl.create_default_context(cafile=self._config.ca_file)
+        return client_context(self._config.ca_file)
 
     def _credentials(self) -> tuple[bytes, bytes] | None:
         config = self._config
         if config.username is None:
             return None
-        if config.password_file is not None:
-            return config.username.encode(), config.password_file.read_bytes().rstrip(b"\r\n")
-        assert config.password is not None
-        return config.username.encode(), config.password.get_secret_value().encode()
+        return config.username.encode(), read_secret(config.password, config.password_file)
 
     def _unavailable(self, problem: str) -> RegistryUnavailableError:
         return RegistryUnavailableError(f"the schema registry at {self._url} {problem}")

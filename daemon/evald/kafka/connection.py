@@ -5,10 +5,12 @@ import ssl
 from typing import Any
 
 from evald.config.kafka import Kafka, Tls
-from evald.kafka.credentials import Tokens, reveal
-from evald.kafka.problems import UnreadableError
+from evald.kafka.credentials import Tokens, read_text_secret, unreadable_on_failure
+from evald.secrets import read_secret
+from evald.tls import client_context, load_certificate
 
 
+@unreadable_on_failure()
 def client_options(kafka: Kafka) -> dict[str, Any]:
     """Keyword arguments that every client of kafka-python takes."""
     # Its debug lines hold the bytes of a login, and its errors repeat at every retry.
@@ -25,26 +27,17 @@ def client_options(kafka: Kafka) -> dict[str, Any]:
     if sasl := kafka.sasl:
         options["sasl_mechanism"] = sasl.mechanism
         if sasl.mechanism == "OAUTHBEARER":
-            options["sasl_oauth_token_provider"] = Tokens(sasl)
+            options["sasl_oauth_token_provider"] = Tokens(sasl, kafka.tls)
         else:
             options["sasl_plain_username"] = sasl.username
-            options["sasl_plain_password"] = reveal(sasl.password, sasl.password_file)
+            options["sasl_plain_password"] = read_text_secret(sasl.password, sasl.password_file)
     return options
 
 
 def _tls_context(tls: Tls) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=tls.ca_file)
-    except OSError as error:
-        raise UnreadableError(f"cannot load {tls.ca_file} for TLS: {error.strerror}") from None
+    context = client_context(tls.ca_file)
     context.check_hostname = tls.verify_hostname
     if tls.cert_file:
-        password = reveal(tls.key_password, tls.key_password_file)  # None would prompt for one
-        try:
-            context.load_cert_chain(tls.cert_file, tls.key_file, password)
-        except OSError as error:
-            raise UnreadableError(
-                f"cannot load {tls.cert_file} for TLS; check its key and the key's password too: "
-                f"{error.strerror}"
-            ) from None
+        password = read_secret(tls.key_password, tls.key_password_file)
+        load_certificate(context, tls.cert_file, tls.key_file, password)
     return context
