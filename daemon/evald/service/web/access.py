@@ -12,18 +12,13 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from evald.config.http import Http
 from evald.errors import EvaldError
+from evald.secrets import read_secret
 
 
 def read_token(http: Http) -> bytes | None:
-    if http.token_file is not None:
-        try:
-            token = http.token_file.read_bytes().strip()
-        except OSError as error:
-            raise EvaldError(f"cannot read {http.token_file}: {error.strerror}") from error
-    elif http.token is not None:
-        token = http.token.get_secret_value().strip().encode()
-    else:
+    if http.token is None and http.token_file is None:
         return None
+    token = read_secret(http.token, http.token_file).strip()
     if not re.fullmatch(rb"[!-~]+", token):
         raise EvaldError("the token under `http` must be one word of printable ASCII, not empty")
     return token

@@ -3,7 +3,6 @@
 import asyncio
 import ipaddress
 import socket
-import ssl
 import threading
 from collections.abc import Callable, Sequence
 from typing import Self
@@ -17,7 +16,6 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from evald.config.http import ServerTls
 from evald.config.root import Address, Config
 from evald.errors import EvaldError
 from evald.export.page.history import FINEST_STEP, History
@@ -27,6 +25,7 @@ from evald.service.web.intake import Intake
 from evald.service.web.readings import Readings
 from evald.snapshot import Snapshot
 from evald.times import SECOND
+from evald.tls import server_context
 
 _GRACE_SECONDS = 3
 
@@ -78,7 +77,7 @@ class WebServer:
 
     def _build(self, on_loopback: bool) -> uvicorn.Server:
         tls = self._config.http.tls
-        context = None if tls is None else _tls_context(tls)
+        context = None if tls is None else server_context(tls.cert_file, tls.key_file)
         options = uvicorn.Config(
             self._application(on_loopback),
             ssl_context_factory=None if context is None else lambda *_: context,
@@ -124,18 +123,6 @@ class WebServer:
         while True:
             await asyncio.to_thread(self._history.record, self._latest())
             await asyncio.sleep(FINEST_STEP / SECOND)
-
-
-def _tls_context(tls: ServerTls) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    try:
-        context.load_cert_chain(tls.cert_file, tls.key_file, password="")  # never prompt for one
-    except OSError as error:
-        raise EvaldError(
-            f"`http.tls` needs a PEM certificate in {tls.cert_file} and its key, "
-            f"with no passphrase, in {tls.key_file}: {error.strerror}"
-        ) from error
-    return context
 
 
 async def _explain(_: Request, error: Exception) -> Response:
