@@ -1,5 +1,6 @@
 """What all sections of the config share."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -42,7 +43,20 @@ def _as_name(value: Any) -> Any:
 
 def _beside_the_config(path: Path, info: ValidationInfo) -> Path:
     folder: Path = (info.context or {}).get("folder", Path())
-    return folder / path.expanduser()
+    path = folder / path.expanduser()
+    return _systemd_copy(path, folder) or path
+
+
+def _systemd_copy(path: Path, folder: Path) -> Path | None:
+    """The unit's user cannot read root's files, so systemd copies secrets/NAME to secrets_NAME.
+
+    A copy is as old as the process. A file that can be read is read in place, so it can rotate.
+    """
+    copies = os.environ.get("CREDENTIALS_DIRECTORY")
+    if not copies or not path.is_relative_to(folder / "secrets") or os.access(path, os.R_OK):
+        return None
+    copy = Path(copies, "_".join(path.relative_to(folder).parts))
+    return copy if os.access(copy, os.R_OK) else None
 
 
 Duration = Annotated[
