@@ -8,11 +8,10 @@ from datetime import date, timedelta
 from decimal import Decimal
 from typing import Any
 
+from evald.decode.decimals import scaled_decimal
 from evald.decode.messages import read_json, read_text
 from evald.decode.reasons import Fault, kind_of
 
-_DECIMAL_BYTES = 64
-_DECIMAL_PLACES = 150
 _CONNECT_DECIMAL = "org.apache.kafka.connect.data.Decimal"
 _VARIABLE_DECIMAL = "io.debezium.data.VariableScaleDecimal"
 _CONNECT_DATES = ("org.apache.kafka.connect.data.Date", "io.debezium.time.Date")
@@ -56,12 +55,14 @@ def _tensor(tensor: dict[str, Any]) -> list[Any]:
 
 def _decimal(value: Any, scale: int | None = None) -> Decimal:
     """Kafka Connect's: a big-endian integer in base64, alone or as `{scale, value}`."""
+    if isinstance(value, Decimal):  # its schema has opened it already
+        return value
     if isinstance(value, dict):
         value, scale = value["value"], value["scale"]
     data = value if isinstance(value, bytes) else base64.b64decode(value, validate=True)
-    if scale is None or abs(scale) > _DECIMAL_PLACES or not 0 < len(data) <= _DECIMAL_BYTES:
+    if scale is None:
         raise ValueError
-    return Decimal(f"{int.from_bytes(data, signed=True)}e{-scale}")
+    return scaled_decimal(data, scale)
 
 
 def _connect(message: Any) -> Any:
