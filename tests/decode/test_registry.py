@@ -131,6 +131,7 @@ def test_an_unknown_schema_rejects_and_is_asked_for_again_later(registry, monkey
         ({"type": "nonsense"}, {}, "not valid Avro"),
         (record("Node", next=["null", "Node"]), {}, "contains itself"),
         (record("Nulls", x={"type": "array", "items": record("Nothing")}), {}, "no bytes"),
+        (record("Score", part="Undefined"), {}, "not valid Avro"),
     ],
 )
 def test_a_schema_that_cannot_be_read_safely_rejects(registry, schema, entry, words):
@@ -143,6 +144,12 @@ def test_a_schema_that_cannot_be_read_safely_rejects(registry, schema, entry, wo
 @pytest.mark.parametrize("message", [OLD[:-1], OLD + b"\0", framed(2, OLD[5:])])
 def test_a_body_that_does_not_fit_its_schema_is_rejected(registry, message):
     assert rejected(reading(registry.url)(message)).reason == "malformed"
+
+
+@pytest.mark.parametrize("index", [-1, 2])
+def test_an_enum_has_only_its_symbols(index):
+    schema = AvroSchema([json.dumps({"type": "enum", "name": "Label", "symbols": ["no", "yes"]})])
+    assert schema.read(avro("int", index)).reason == "malformed"
 
 
 @pytest.mark.parametrize(

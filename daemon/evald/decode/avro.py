@@ -7,6 +7,7 @@ from typing import Any
 
 from fastavro import parse_schema, schemaless_reader
 
+from evald.decode.avro_layout import layout_of
 from evald.decode.reasons import Fault
 
 
@@ -15,19 +16,26 @@ class AvroSchema:
         """The schema comes last, after those that it refers to. Raises ValueError if unusable."""
         named: dict[str, Any] = {}
         try:
-            for text in texts:
-                self._schema = parse_schema(json.loads(text), named)
-        except Exception as error:  # fastavro's errors have no common base
+            # Only a record stays parsed from one message to the next, and it adds no bytes.
+            field = {"name": "value", "type": layout_of([json.loads(text) for text in texts])}
+            holder = {"type": "record", "name": "message", "fields": [field]}
+            self._schema = parse_schema(holder, named)
+        except Exception as error:  # whatever a wrong shape happens to trip over
             raise ValueError("is not valid Avro") from error
-        _Bounds(named).takes_bytes(self._schema, ())
+        try:
+            _Bounds(named).takes_bytes(self._schema, ())
+        except RecursionError:
+            raise ValueError("is nested too deep") from None
 
     def read(self, body: bytes) -> Any:
         stream = BytesIO(body)
         try:
-            value = schemaless_reader(stream, self._schema)
+            message: Any = schemaless_reader(stream, self._schema)
         except Exception:  # whatever the bytes happen to trip over
             return Fault("malformed", "is not Avro of the schema that it names")
-        return Fault("malformed", "is longer than its Avro schema") if stream.read(1) else value
+        if stream.read(1):
+            return Fault("malformed", "is longer than its Avro schema")
+        return message["value"]
 
 
 class _Bounds:
@@ -47,15 +55,13 @@ class _Bounds:
                 self.takes_bytes(branch, within)
             return True
         match schema["type"]:
-            case "record" | "error":
+            case "record":
                 return self._record_takes_bytes(schema, within)
             case "array":
                 if not self.takes_bytes(schema["items"], within):
                     raise ValueError("has an array of items that take no bytes")
             case "map":
                 self.takes_bytes(schema["values"], within)
-            case "fixed":
-                return bool(schema["size"] > 0)
         return bool(schema["type"] != "null")
 
     def _record_takes_bytes(self, record: Any, within: tuple[str, ...]) -> bool:
