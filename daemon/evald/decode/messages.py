@@ -1,8 +1,13 @@
-"""Bytes become values: JSON, text, or the Confluent wire format. Each message is parsed alone."""
+"""Bytes become values: JSON, text, or the Confluent wire format. Each message is parsed alone.
+
+That format names a schema by a zero byte and an id, or by a one and a GUID. The name stands before
+the body, or in a header.
+"""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
+from uuid import UUID
 
 from pydantic import TypeAdapter, with_config
 from pydantic_core import from_json
@@ -14,8 +19,9 @@ from evald.decode.reasons import Fault
 from evald.decode.registry import Registry
 from evald.records import Headers
 
-_MAGIC = b"\0"  # no JSON or text starts with it
-_PREFIX_BYTES = 5
+_BY_ID, _BY_GUID = b"\0", b"\1"  # no JSON or text starts with either
+_NAME_BYTES = {_BY_ID: 5, _BY_GUID: 17}
+_VALUE_HEADER, _KEY_HEADER = "__value_schema_id", "__key_schema_id"
 _WIDE_BYTES = 256
 _TOO_LARGE = Fault("too_large", f"is longer than {limits.MESSAGE_BYTES:,} bytes", True)
 
@@ -26,7 +32,25 @@ class MessageReader:
         self._registry = registry
         self._parse_keys = None if keys is None else _parser_of(keys)
 
-    def messages(self, messages: Sequence[Any]) -> list[Any]:
+    def messages(self, messages: Sequence[Any], headers: Sequence[Headers] | None) -> list[Any]:
+        names = _header_column(headers, _VALUE_HEADER)
+        if names is None:
+            return self._messages_alone(messages)
+        pairs = list(zip(messages, names, strict=True))
+        values = self._messages_alone([None if name else message for message, name in pairs])
+        return [
+            _blame_message(self._under_header(message, name)) if message and name else value
+            for value, (message, name) in zip(values, pairs, strict=True)
+        ]
+
+    def keys(self, keys: Sequence[bytes | None], headers: Sequence[Headers] | None) -> list[Any]:
+        names = _header_column(headers, _KEY_HEADER) or [None] * len(keys)
+        return [
+            self._under_header(key, name) if key and name else self._key_alone(key)
+            for key, name in zip(keys, names, strict=True)
+        ]
+
+    def _messages_alone(self, messages: Sequence[Any]) -> list[Any]:
         is_wide = sum(map(len, filter(None, messages))) > _WIDE_BYTES * len(messages)
         # Picking keys costs a little for each message, and saves building all that is not read.
         parse = self._parse_keys if is_wide else None
@@ -43,22 +67,55 @@ class MessageReader:
                 values.append(_blame_message(self._unusual(message)) if message else None)
         return values
 
-    def key(self, key: bytes | None) -> Any:
-        return self._framed(key) if key and key.startswith(_MAGIC) else read_text(key)
+    def _key_alone(self, key: bytes | None) -> Any:
+        return self._framed(key) if key and key[:1] in _NAME_BYTES else read_text(key)
 
     def _unusual(self, message: bytes) -> Any:
-        return self._framed(message) if message.startswith(_MAGIC) else read_json(message)
+        return self._framed(message) if message[:1] in _NAME_BYTES else read_json(message)
 
     def _framed(self, data: bytes) -> Any:
-        if len(data) < _PREFIX_BYTES:
-            return Fault("malformed", "starts with a zero byte, but is too short to name a schema")
+        length = _NAME_BYTES[data[:1]]
+        if len(data) < length:
+            return Fault(
+                "malformed", f"starts with byte {data[0]}, but is too short to name a schema"
+            )
+        return self._with_schema(data[:length], data[length:])
+
+    def _under_header(self, data: bytes, name: bytes) -> Any:
+        """A stream processor may pass the header on, and write the body anew in another form."""
+        if len(data) > limits.MESSAGE_BYTES:
+            return _TOO_LARGE
+        # A lone number or `{}` could be Avro by chance.
+        if data[0] in b"{[" and (value := read_json(data)) and not isinstance(value, Fault):
+            return value
+        value = self._with_schema(name, data)
+        if isinstance(value, Fault) and value.reason == "malformed" and data.startswith(_BY_ID):
+            framed = self._framed(data)
+            return value if isinstance(framed, Fault) else framed
+        return value
+
+    def _with_schema(self, name: bytes, body: bytes) -> Any:
+        length = _NAME_BYTES.get(name[:1])
+        if length is None or len(name) < length:  # Protobuf's names go on past that length
+            return Fault("malformed", "has a schema header that holds no id or GUID")
         if self._registry is None:
-            return Fault("unknown_schema", "starts with a zero byte: it needs `schema_registry`")
-        schema = self._registry.schema(int.from_bytes(data[1:_PREFIX_BYTES]))
+            return Fault("unknown_schema", "names a schema: it needs `schema_registry`")
+        digits = name[1:length]
+        schema_id = int.from_bytes(digits) if name.startswith(_BY_ID) else UUID(bytes=digits)
+        schema = self._registry.schema(schema_id)
         if isinstance(schema, Fault):
             return schema
-        body = data[_PREFIX_BYTES:]
         return read_json(body) if schema is None else schema.read(body)
+
+
+def _header_column(column: Sequence[Headers] | None, name: str) -> list[bytes | None] | None:
+    """None if no record has the header. Of several the last counts, as in Confluent's client."""
+    if column is None or not any(column):
+        return None
+    distinct = dict(zip(map(id, column), column, strict=True))  # a request's records share theirs
+    if not any(key == name for headers in distinct.values() for key, _ in headers):
+        return None
+    return [dict(headers).get(name) for headers in column]
 
 
 def read_texts(messages: Sequence[Any]) -> list[Any]:

@@ -1,4 +1,4 @@
-"""Schemas by id, from a registry with Confluent's REST API.
+"""Schemas by id or GUID, from a registry with Confluent's REST API.
 
 Only the registry's own word that it has no such schema rejects a message. Any other failure says
 nothing about the message, so it raises, and the caller offers the same records again.
@@ -8,6 +8,7 @@ import ssl
 import time
 from functools import cached_property, lru_cache
 from urllib.parse import quote
+from uuid import UUID
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -52,9 +53,9 @@ class Registry:
         self._config = config
         self._url = str(config.url).rstrip("/")
         self._known = lru_cache(_CACHED_SCHEMAS)(self._fetch)  # an id never changes its schema
-        self._unknown_until: dict[int, float] = {}
+        self._unknown_until: dict[int | UUID, float] = {}
 
-    def schema(self, schema_id: int) -> AvroSchema | Fault | None:
+    def schema(self, schema_id: int | UUID) -> AvroSchema | Fault | None:
         """None for JSON, which is read without its schema."""
         if self._unknown_until.get(schema_id, 0) <= time.monotonic():
             try:
@@ -65,8 +66,9 @@ class Registry:
                 self._unknown_until[schema_id] = time.monotonic() + RETRY_UNKNOWN_SECONDS
         return Fault("unknown_schema", f"names schema {schema_id}, which the registry lacks")
 
-    def _fetch(self, schema_id: int) -> AvroSchema | Fault | None:
-        entry = self._get(f"/schemas/ids/{schema_id}")
+    def _fetch(self, schema_id: int | UUID) -> AvroSchema | Fault | None:
+        index = "guids" if isinstance(schema_id, UUID) else "ids"
+        entry = self._get(f"/schemas/{index}/{schema_id}")
         if entry.kind == "JSON":
             return None
         if entry.kind != "AVRO":

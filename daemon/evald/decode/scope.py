@@ -83,14 +83,15 @@ class Messages(Scope):
         if path.steps:
             return super()._compute(path)
         records = self._records
+        headers = None if records.headers is None else self._kept(records.headers)
         if path.root == MESSAGE:
-            return self._reader.messages(self._kept(records.values))
+            return self._reader.messages(self._kept(records.values), headers)
         if path.root == TEXT:
             return read_texts(self._kept(records.values))
         if path.root == KEY and records.keys is not None:
-            return list(map(self._reader.key, self._kept(records.keys)))
-        if path.root == HEADERS and records.headers is not None:
-            return read_headers(self._kept(records.headers))
+            return self._reader.keys(self._kept(records.keys), headers)
+        if path.root == HEADERS and headers is not None:
+            return read_headers(headers)
         return [None] * len(self)
 
     def _kept(self, column: Sequence[Any]) -> Sequence[Any]:
