@@ -17,6 +17,7 @@ def pairs(at, cell=(LEGIT, LEGIT), **columns):
     at = START + np.asarray(at, np.int64)
     given = {"actual": cell[0], "decision": cell[1], **columns}
     defaults = {"version": 1, "shadow": False, "sight": Sight.OBSERVED, "weight": 1.0}
+    defaults |= {"implied": True, "positional": False}
     defaults |= {"amount": 0.0, "sign": 1, "scores": 0.5, "slices": 0}
     defaults |= dict.fromkeys(["now", "arrival", "time", "date"], at)
     made = {}

@@ -1,4 +1,4 @@
-"""Schemas by id, from a registry with Confluent's REST API.
+"""Schemas by id or GUID, from a registry with Confluent's REST API.
 
 Only the registry's own word that it has no such schema rejects a message. Any other failure says
 nothing about the message, so it raises, and the caller offers the same records again.
@@ -8,6 +8,7 @@ import ssl
 import time
 from functools import cached_property, lru_cache
 from urllib.parse import quote
+from uuid import UUID
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -15,6 +16,8 @@ from evald.config.registry import SchemaRegistry
 from evald.decode.avro import AvroSchema
 from evald.decode.reasons import Fault
 from evald.errors import EvaldError
+from evald.secrets import read_secret
+from evald.tls import client_context
 
 TIMEOUT_SECONDS = 5
 RETRY_UNKNOWN_SECONDS = 60
@@ -50,9 +53,9 @@ class Registry:
         self._config = config
         self._url = str(config.url).rstrip("/")
         self._known = lru_cache(_CACHED_SCHEMAS)(self._fetch)  # an id never changes its schema
-        self._unknown_until: dict[int, float] = {}
+        self._unknown_until: dict[int | UUID, float] = {}
 
-    def schema(self, schema_id: int) -> AvroSchema | Fault | None:
+    def schema(self, schema_id: int | UUID) -> AvroSchema | Fault | None:
         """None for JSON, which is read without its schema."""
         if self._unknown_until.get(schema_id, 0) <= time.monotonic():
             try:
@@ -63,8 +66,9 @@ class Registry:
                 self._unknown_until[schema_id] = time.monotonic() + RETRY_UNKNOWN_SECONDS
         return Fault("unknown_schema", f"names schema {schema_id}, which the registry lacks")
 
-    def _fetch(self, schema_id: int) -> AvroSchema | Fault | None:
-        entry = self._get(f"/schemas/ids/{schema_id}")
+    def _fetch(self, schema_id: int | UUID) -> AvroSchema | Fault | None:
+        index = "guids" if isinstance(schema_id, UUID) else "ids"
+        entry = self._get(f"/schemas/{index}/{schema_id}")
         if entry.kind == "JSON":
             return None
         if entry.kind != "AVRO":
@@ -99,11 +103,8 @@ class Registry:
             )
         except httpx.HTTPError as error:
             raise self._unavailable(f"cannot be reached: {error}") from None
-        except OSError as error:
-            file = error.filename or self._config.ca_file
-            raise self._unavailable(
-                f"needs {file}, which cannot be read: {error.strerror}"
-            ) from None
+        except EvaldError as error:
+            raise self._unavailable(f"cannot be asked: {error}") from None
         if response.status_code in (401, 403):
             raise self._unavailable("refuses the request: check `username` and the password")
         try:
@@ -117,16 +118,13 @@ class Registry:
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
-        return ssl.create_default_context(cafile=self._config.ca_file)
+        return client_context(self._config.ca_file)
 
     def _credentials(self) -> tuple[bytes, bytes] | None:
         config = self._config
         if config.username is None:
             return None
-        if config.password_file is not None:
-            return config.username.encode(), config.password_file.read_bytes().rstrip(b"\r\n")
-        assert config.password is not None
-        return config.username.encode(), config.password.get_secret_value().encode()
+        return config.username.encode(), read_secret(config.password, config.password_file)
 
     def _unavailable(self, problem: str) -> RegistryUnavailableError:
         return RegistryUnavailableError(f"the schema registry at {self._url} {problem}")
