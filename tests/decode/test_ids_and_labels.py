@@ -1,4 +1,3 @@
-import json
 from decimal import Decimal
 from uuid import UUID
 
@@ -155,13 +154,11 @@ def test_an_outcome_brings_its_weight_and_amount():
     assert (event["weight"], event["amount"], event["corrects_only"]) == (9, 4, True)
 
 
-def test_an_inline_label_gives_an_outcome_that_applies_nothing_twice():
-    messages = [{"score": 0.9, "label": 1, "weight": 3, "amount": 5}, {"score": 0.2, "label": ""}]
+def test_an_inline_label_stays_with_its_prediction():
+    messages = [{"score": 0.9, "label": 1, "weight": 3}, {"score": 0.2, "label": ""}]
     events = predictions(*messages, outcomes=[])
-    (outcome,) = events.outcomes
-    assert events.predictions["weight"].tolist() == [3, 1]
-    assert outcome["id"] == events.predictions["id"][0]
-    assert (outcome["label"], outcome["weight"], json.dumps(outcome["amount"])) == (1, 1, "NaN")
+    assert events.predictions[["label", "weight"]].tolist() == [(1, 3), (-1, 1)]
+    assert events.labelled_ids.tolist() == events.predictions["id"][:1].tolist()
 
 
 def test_a_bad_inline_label_rejects_its_record_once():
@@ -181,4 +178,4 @@ def test_made_up_ids_differ_by_record_and_repeat_on_a_second_reading():
 def test_over_http_an_id_is_needed_but_not_in_a_replay_of_the_same_source():
     config = {"source": {"http": True}, "outcomes": []}
     assert rejected(predictions({"score": 0.9, "label": 1}, **config)).cause == "`id` is missing"
-    assert len(predictions(records({"score": 0.9, "label": 1}, arrival=None), **config)) == 2
+    assert len(predictions(records({"score": 0.9, "label": 1}, arrival=None), **config)) == 1

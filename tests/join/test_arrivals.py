@@ -25,7 +25,8 @@ def test_a_real_pause_is_believed_though_a_straggler_follows():
 
 
 def test_records_from_long_ago_hold_back_nothing():
-    assert dated([5000, 6000, 1, 2, 3, 7000]) == [5000, 6000, 6000, 6000, 6000, 7000]
+    later = [at + 50_000 for at in STEADY]
+    assert dated([*later[:2], 1, 2, 3, *later[2:]]) == [*later[:2], *[later[1]] * 3, *later[2:]]
 
 
 def test_a_jump_waits_for_its_voters():

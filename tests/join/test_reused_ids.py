@@ -131,7 +131,7 @@ def test_join_latest_labels_the_versions_of_one_scoring_and_amends_the_right_mon
     assert cells(rig, version="b") == {("0", "0"): 3, ("1", "0"): 2}
 
 
-@pytest.mark.parametrize("count", [3, 3 * limits.OCCASIONS_OF_ONE_ID])
+@pytest.mark.parametrize("count", [3, limits.OCCASIONS_OF_ONE_ID + 5])
 def test_a_record_that_carries_its_label_is_its_own_pair(count):
     rows = months(count, customers=4)
     events = [prediction(at, id, score, label=label, time=at) for at, id, score, label in rows]

@@ -186,3 +186,12 @@ def test_an_open_transaction_holds_the_clock_and_in_the_end_is_a_problem(kafka, 
     reading.catch_up()
     assert (reading.predicted, reading.gaps) == (digests([1]), [])
     assert clock < reading.events.predictions["arrival"][0] <= sent
+
+
+def test_records_that_hold_many_rows_come_in_bounded_deliveries(kafka):
+    topic = kafka.create_topic(4)
+    kafka.produce(topic, [[{"score": 0}] * 5000] * 60, compression_type="gzip")
+    settings = config(kafka, m=monitor(topic))
+    settings["monitors"]["m"]["predictions"]["rows"] = "$message"
+    sizes = [len(delivery.events) for delivery in Reading(settings).catch_up().deliveries]
+    assert (sum(sizes), max(sizes) <= 100_000) == (300_000, True)

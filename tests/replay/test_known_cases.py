@@ -88,3 +88,15 @@ def test_ids_that_a_float_cannot_tell_apart(suffix):
     assert scrape.value("evald_accuracy", window="all") == 1
     assert scrape.value("evald_pairs", window="all") == 1
     assert scrape.value("evald_waiting_events", stream="predictions") == 1
+
+
+def test_ids_that_are_used_every_month_stop_a_replay_until_the_config_says_how():
+    months = [(f"2025-0{month}", customer) for month in (1, 2, 3) for customer in range(20)]
+    scored = [
+        {"id": id, "time": f"{m}-01", "score": 0.1 + 0.8 * (m < "2025-02")} for m, id in months
+    ]
+    labelled = [{"id": id, "time": f"{m}-20", "label": int(m < "2025-02")} for m, id in months]
+    refused = evald("replay", configure(scored, labelled), exits=1)
+    assert ("40 of 60 predictions" in refused.stderr, refused.stdout) == (True, "")
+    scrape = replayed(configure(scored, labelled, join="latest", windows=["all"]))
+    assert (scrape.value("evald_pairs"), scrape.value("evald_accuracy")) == (60, 1)

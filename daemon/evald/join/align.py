@@ -39,6 +39,8 @@ from evald.join.arrivals import date_arrivals
 from evald.records import Records
 from evald.times import NO_TIME
 
+_VOTERS_BYTES = 4 * 2**20  # of very large records, fewer are held for a vote
+
 
 class _Guess(NamedTuple):
     last_position: int  # of some records that arrive now for want of a timestamp
@@ -95,6 +97,8 @@ class Aligner:
             state.held += replace(records, arrivals=None, timestamps=records.arrivals)
             state.last_offer, state.offered_at = len(records), now
             self._date(state, is_whole=False)
+            if sum(len(v or b"") for v in state.held.values[len(state.arrivals) :]) > _VOTERS_BYTES:
+                self.flush(lane)
 
     def flush(self, lane: str) -> None:
         """No more records will follow the held ones for now, so none of them waits for a vote."""

@@ -60,6 +60,9 @@ def count_mistimed(records: Records, tolerance: int) -> int:
 
 
 def _vote(stamp: int, voters: list[int], floor: int, tolerance: int) -> int:
+    if floor == NO_TIME:  # the lane's first record: only the voters show how far back is plausible
+        median, upper_quartile = np.quantile(voters, [0.5, 0.75])
+        floor = int(median - 4 * (upper_quartile - median))
     lead, earliest = 0, stamp
     for voter in voters:
         if voter >= stamp - tolerance:

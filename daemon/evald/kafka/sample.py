@@ -55,13 +55,8 @@ def _read_from(
         offset = partition.offset
         fetch(cluster, [partition], _FETCH_BYTES)
         if records := partition.take(most, _UNPACKED_BYTES):
-            found.append(_first(most, records))
+            found.append(records[:most])
             most -= len(records)
         if partition.offset == offset:  # at an open transaction, or at damage
             break
     return found
-
-
-def _first(count: int, records: Records) -> Records:
-    columns = {name: column[:count] for name, column in vars(records).items() if name != "origin"}
-    return Records(records.origin, **columns)

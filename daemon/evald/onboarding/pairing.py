@@ -115,7 +115,8 @@ def _by_values(predictions: Feed, outcomes: Feed) -> Link | None:
     if not parts and (count := repeats([own], predictions.columns)):
         doubt = (
             f"it repeats in {count:,} of {len(own.ids):,} predictions, and an id must name one. If "
-            f"another field tells them apart on both sides, write {{parts: [A, B]}}. {doubt}"
+            f"another field tells them apart on both sides, write {{parts: [A, B]}}. If each "
+            f"outcome is for the latest prediction before it, set `join: latest`. {doubt}"
         )
     return Link(outcomes, Guess(own, doubt.strip()), Guess(other, doubt.strip()), parts)
 

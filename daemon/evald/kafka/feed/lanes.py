@@ -11,6 +11,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from evald.clock import wall_clock
 from evald.config.monitor import Monitor, Stream
 from evald.feed import Bookmark, Gap
@@ -25,6 +27,7 @@ from evald.records import Records
 log = logging.getLogger(__name__)
 
 RELEASE_RECORDS = 16_000
+_RELEASE_BYTES_OF_ROWS = 2**20  # under `rows`, a few bytes of a message can be a whole event
 _FETCH_BYTES = 16 * 2**20  # shared among the partitions, as are the records
 _LEAST_RECORDS_EACH = 100
 _LEAST_BYTES_EACH = 2**15
@@ -42,6 +45,8 @@ class Lanes:
         self._name = name
         self._cluster = cluster
         self._streams = streams_by_topic(monitor)
+        self._has_rows = any(source.rows for _, source in monitor.sources)
+        self.release_size = RELEASE_RECORDS  # the most records that the last release could have
         self._stored = bookmark.positions
         watermark = bookmark.clock if bookmark.watermark is None else bookmark.watermark
         self._aligner = Aligner(bookmark.clock, watermark, tolerance_for(monitor.wait))
@@ -92,7 +97,11 @@ class Lanes:
     def release(self) -> tuple[dict[str, Records], list[Gap], Bookmark]:
         """The next records by lane, the gaps that they end, and the bookmark that covers both."""
         knows_every_lane = len(self._topics) == len(self._streams)
-        released = self._aligner.release(RELEASE_RECORDS, self._stop()) if knows_every_lane else {}
+        if self._has_rows:
+            self.release_size = self._size_for_rows()
+        released = (
+            self._aligner.release(self.release_size, self._stop()) if knows_every_lane else {}
+        )
         clock = self._aligner.clock
         ended = [p for p, gap in self._gaps.items() if gap.ends is not None and gap.ends <= clock]
         gaps = [Gap(partition.topic, self._gaps.pop(partition).lost) for partition in ended]
@@ -111,6 +120,13 @@ class Lanes:
             )
             for topic, offsets in stored_offsets(bookmark.positions, self._topics).items()
         }
+
+    def _size_for_rows(self) -> int:
+        sizes = [len(v or b"") for p in self.partitions for v in self._aligner.held(p.name).values]
+        fitting = np.cumsum(sorted(sizes, reverse=True)) <= _RELEASE_BYTES_OF_ROWS
+        return (
+            RELEASE_RECORDS if fitting.all() else min(max(1, int(fitting.sum())), RELEASE_RECORDS)
+        )
 
     def _follow(self, topic: Topic) -> None:
         name = topic.name

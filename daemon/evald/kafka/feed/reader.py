@@ -15,7 +15,7 @@ from evald.feed import Bookmark, Delivery, Gap
 from evald.join.arrivals import count_mistimed, tolerance_for
 from evald.kafka.cluster import Cluster
 from evald.kafka.feed.health import health
-from evald.kafka.feed.lanes import RELEASE_RECORDS, Lanes
+from evald.kafka.feed.lanes import Lanes
 from evald.kafka.problems import UnreadableError
 from evald.records import Records
 
@@ -55,7 +55,9 @@ class MonitorReader:
             count = sum(map(len, released.values()))
             if self._kafka_problem:
                 time.sleep(_RETRY_SECONDS)
-            elif count < RELEASE_RECORDS and not ((moved or count) and self._lanes.is_behind):
+            elif count < self._lanes.release_size and not (
+                (moved or count) and self._lanes.is_behind
+            ):
                 time.sleep(max(0, started + _POLL_SECONDS - time.monotonic()))
 
     def _read(self) -> bool:
