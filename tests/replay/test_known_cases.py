@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from tests.replay.command import configure, replayed
+from tests.replay.command import configure, evald, replayed
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 

@@ -1,6 +1,6 @@
 """The state folder that every later version must open, and the events behind it.
 
-A folder that is kept is never written again, and its events never change. For a new format, run
+A folder that is kept is never written again, and its events never change. To release a format, run
 `python -m tests.state.released`, and keep the new folder beside the old ones.
 """
 

@@ -10,12 +10,15 @@ from evald import migration
 from evald.state.rocks import RocksStore
 from evald.state.shelf import Shelf
 from evald.state.store import FORMAT, MemoryStore
-from tests.state.released import END, FOLDERS, MONITORS, POSITIONS, SAVED, Run
+from tests.state.released import END, FOLDERS, MONITORS, POSITIONS, SAVED, Run, write
 
 
 def unpack(number, place):
     """Returns the figures that were shown when it was saved."""
     folder = FOLDERS / f"format-{number}"
+    if number == FORMAT and not folder.exists():  # it is kept from its release on
+        (folder := place / "unreleased").mkdir()
+        write(folder)
     with tarfile.open(folder / "state.tar.gz") as archive:
         archive.extractall(place, filter="data")
     return json.loads((folder / "figures.json").read_text())
