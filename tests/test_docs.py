@@ -8,11 +8,10 @@ import pytest
 from ruamel.yaml import YAML
 
 from evald.config.root import Config
+from evald.gauges import catalog
 from evald.kafka.feed import health
 from evald.service import daemon
 from evald.snapshot import Metric
-from evald.views import catalog
-from evald.views.detectors import catalog as detectors
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text("utf-8") for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]}
@@ -25,7 +24,7 @@ def anchors(text):
 
 def test_the_manual_names_every_metric_and_no_other():
     declared = [*catalog.MACRO.values()]
-    declared += [value for m in (catalog, detectors, health, daemon) for value in vars(m).values()]
+    declared += [value for m in (catalog, health, daemon) for value in vars(m).values()]
     names = {metric.name for metric in declared if isinstance(metric, Metric)}
     reference = PAGES[ROOT / "docs/metrics.md"] + PAGES[ROOT / "docs/alerts.md"]
     assert set(re.findall(r"\bevald_\w+", reference)) == names

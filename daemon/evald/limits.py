@@ -16,6 +16,7 @@ CONFIG_NESTING = 50
 CONFIG_VALUES = 500_000
 MONITORS = 100
 CLASSES = 100
+CLASSES_IN_FULL = 12  # with more, empty cells and the curves of each class are left out
 WINDOWS = 12
 COUNT_WINDOW_PAIRS = 20_000
 COHORT_DELAY_IN_LENGTHS = 100

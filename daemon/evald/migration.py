@@ -17,9 +17,9 @@ from evald.join.rows import Layout, Tag, slice_column
 from evald.state import codec
 from evald.state.shelf import Shelf
 from evald.state.store import FORMAT
+from evald.summaries.agreement import Agreement
+from evald.summaries.names import ESTABLISHED
 from evald.times import NO_TIME
-from evald.views.agreement import Agreement
-from evald.views.names import ESTABLISHED
 
 log = logging.getLogger(__name__)
 
@@ -165,11 +165,15 @@ def _convert_windows(monitor: Monitor, shelf: Shelf) -> None:
         for key, packed in shelf.store.scan(shelf.under(view).prefix):
             value = codec.unpack(packed)
             if isinstance(value, dict) and "identity" in value:
-                count = len(value["identity"])
+                count, value["censoring"] = len(value["identity"]), value.pop("sight")
                 value |= {"implied": np.ones(count, bool), "positional": np.zeros(count, bool)}
             elif isinstance(value, dict) and value.keys() & {"evaluation", "forecast"}:
                 value["agreement"] = Agreement(monitor).to_columns()
+                if "tally" in value:
+                    value["cells"] = value.pop("tally")
             shelf.staged[key] = codec.pack(value)
+    for name, value in shelf.under("detectors").under("reports").committed().items():
+        shelf.under("reports").put(name, value)
     observed = shelf.under("observed")
     observed.put("added", {shape: w["added"] for shape, w in observed.get("windows", {}).items()})
     observed.delete("windows")

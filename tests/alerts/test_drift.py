@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from evald.views.detectors.drift import Drift
 
 from evald.times import DAY, HOUR, MINUTE
-from evald.views.detectors.drift import Drift
 from tests.alerts.traffic import FRAUD, pairs
 from tests.alerts.watch import Watch
 

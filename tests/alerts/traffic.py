@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from evald.join.changes import Censoring, Paired
 from evald.times import DAY, HOUR, MINUTE
-from evald.views.facts import Paired, Sight
 
 START = 20_000 * DAY  # a midnight
 LEGIT, FRAUD = 0, 1
@@ -16,7 +16,7 @@ def pairs(at, cell=(LEGIT, LEGIT), **columns):
     """A pair at each time since START, labelled at once. A column is a value or an array."""
     at = START + np.asarray(at, np.int64)
     given = {"actual": cell[0], "decision": cell[1], **columns}
-    defaults = {"version": 1, "shadow": False, "sight": Sight.OBSERVED, "weight": 1.0}
+    defaults = {"version": 1, "shadow": False, "censoring": Censoring.OBSERVED, "weight": 1.0}
     defaults |= {"implied": True, "positional": False}
     defaults |= {"amount": 0.0, "sign": 1, "scores": 0.5, "slices": 0}
     defaults |= dict.fromkeys(["now", "arrival", "time", "date"], at)

@@ -4,15 +4,14 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
+from evald.views.detectors import detectors
+from evald.views.detectors.spikes import Spikes
 
 from evald.config.monitor import Monitor
+from evald.join.changes import Facts, Orphans
 from evald.state.shelf import Shelf
 from evald.state.store import MemoryStore
 from evald.times import DAY, MINUTE
-from evald.views.detectors import detectors
-from evald.views.detectors.spikes import Spikes
-from evald.views.facts import Facts, Orphans
-from evald.views.view import Setting
 from metrics_core import CostMatrix
 from tests.alerts.traffic import START
 

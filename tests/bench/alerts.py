@@ -11,9 +11,9 @@ from multiprocessing import Pool
 
 import click
 import numpy as np
+from evald.views.detectors.spikes import Spikes
 
 from evald.times import DAY, HOUR, MINUTE, format_duration
-from evald.views.detectors.spikes import Spikes
 from tests.alerts.watch import Watch, spikes_in
 from tests.bench.alert_rules import plain_rule, shipped_rule
 from tests.bench.alert_scenarios import SCENARIOS

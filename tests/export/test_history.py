@@ -5,9 +5,9 @@ import re
 from evald.config.root import Config
 from evald.export import page
 from evald.export.page.history import POINTS, History
+from evald.gauges import catalog
 from evald.snapshot import MonitorSnapshot, Snapshot
 from evald.times import DAY, NO_TIME, SECOND
-from evald.views import catalog
 
 CONFIG = Config.model_validate({"monitors": {"m": {"predictions": {"http": True}}}})
 

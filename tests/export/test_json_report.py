@@ -2,9 +2,9 @@ import json
 import math
 
 from evald.export.json_report import report
+from evald.gauges import catalog
 from evald.snapshot import MonitorSnapshot, Rejection, Snapshot
 from evald.times import DAY, NO_TIME
-from evald.views import catalog
 
 
 def test_every_number_has_a_short_path():

@@ -2,8 +2,8 @@ import math
 import subprocess
 
 from evald.export.prometheus import render
+from evald.gauges.catalog import GAPS, PAIRS
 from evald.snapshot import Metric, MonitorSnapshot, Snapshot
-from evald.views.catalog import GAPS, PAIRS
 from tests.servers.evald import parse_scrape
 from tests.servers.programs import require
 

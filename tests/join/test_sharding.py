@@ -9,7 +9,7 @@ from tests.simulation.rig import Rig
 
 
 def evaluations(rig, window):
-    grid = rig.pipeline.scorecards.grid
+    grid = rig.pipeline.summaries.scorecards
     return [grid.at(version, window).total().evaluation for version in grid.occupied()]
 
 

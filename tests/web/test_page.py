@@ -7,8 +7,8 @@ from playwright.sync_api import expect
 
 from evald.export import page
 from evald.export.json_report import report
+from evald.gauges.catalog import EXPECTED_COST
 from evald.snapshot import Rejection
-from evald.views.catalog import EXPECTED_COST
 from tests.export.traffic import END, FRAUD, MODERATION, evaluate, fraud_events, moderation_events
 from tests.web.rig import MONITOR, Rig, configure
 

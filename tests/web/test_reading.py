@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 
 from evald.export import prometheus
+from evald.gauges.catalog import EXPECTED_COST
 from evald.snapshot import MonitorSnapshot, Snapshot
 from evald.times import SECOND
-from evald.views.catalog import EXPECTED_COST
 from tests.servers.evald import parse_scrape
 from tests.servers.programs import eventually
 from tests.web.rig import Rig

@@ -15,6 +15,7 @@ from evald.config.costs import CostCell, listed_cells
 from evald.config.labels import label_key
 from evald.config.source import Source
 from evald.config.windows import Window
+from metrics_core import CostMatrix
 
 Stream = Literal["predictions", "outcomes"]
 
@@ -101,9 +102,20 @@ class Monitor(Section):
     def listed_costs(self) -> dict[tuple[int, int], CostCell]:
         return listed_cells(self.cost, self.classes, self.all_decisions)
 
+    @cached_property
+    def cost_matrix(self) -> CostMatrix:
+        cells = {place: (cell.fixed, cell.per_amount) for place, cell in self.listed_costs.items()}
+        places = range(len(self.all_decisions))
+        return CostMatrix.named(places[: len(self.classes)], cells, places[len(self.classes) :])
+
     @property
     def uses_amounts(self) -> bool:
         return any(cell.per_amount for cell in self.cost)
+
+    @property
+    def labels_every(self) -> int:
+        """The longest time between two batches of labels, or 0 for a steady stream."""
+        return max(source.every or 0 for source in self.outcomes or [self.predictions])
 
     @property
     def sources(self) -> list[tuple[Stream, Source]]:

@@ -4,9 +4,9 @@ from evald.config.monitor import Monitor
 from evald.export.figures import Figures
 from evald.export.table import EXPECTED_COST, Row, quality_rows
 from evald.export.terminal import UNDEFINED, grid, number
+from evald.gauges import catalog
 from evald.snapshot import MonitorSnapshot
 from evald.times import DAY, MINUTE, format_duration, format_instant
-from evald.views import catalog
 
 
 class StepTable:

@@ -8,10 +8,9 @@ from evald.config.windows import ALL
 from evald.export import table_details as details
 from evald.export.figures import Figures
 from evald.export.terminal import UNDEFINED, counted, grid, number, paragraph, rate, with_error
+from evald.gauges import catalog
 from evald.snapshot import Metric, MonitorSnapshot
 from evald.times import NO_TIME, format_instant
-from evald.views import catalog
-from evald.views.detectors import catalog as detected
 
 
 class Row(NamedTuple):
@@ -33,10 +32,10 @@ _PAID = [
     Row("Pairs", catalog.PAID_PAIRS, number),
 ]
 _REPORTS = [
-    Row("Reports", detected.REPORTS, number),
-    Row("  expected", detected.EXPECTED_REPORTS, number),
-    Row("Their cost", detected.REPORT_COST, number),
-    Row("  expected", detected.EXPECTED_REPORT_COST, number),
+    Row("Reports", catalog.REPORTS, number),
+    Row("  expected", catalog.EXPECTED_REPORTS, number),
+    Row("Their cost", catalog.REPORT_COST, number),
+    Row("  expected", catalog.EXPECTED_REPORT_COST, number),
 ]
 
 

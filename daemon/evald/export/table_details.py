@@ -6,8 +6,8 @@ from evald.config.monitor import Monitor
 from evald.config.windows import ALL
 from evald.export.figures import Figures
 from evald.export.terminal import UNDEFINED, counted, grid, number, paragraph, rate, with_error
+from evald.gauges import catalog, contradictions
 from evald.times import SECOND, format_duration
-from evald.views import catalog, contradictions
 
 _COSTLIEST = 8
 

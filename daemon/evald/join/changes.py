@@ -1,84 +1,169 @@
-"""What the join emits. It knows no metric."""
+"""What the join emits. It knows no metric, and names versions and slice values by their digests.
+
+So the changes of several joins can be merged in order of time, and added into one set of summaries.
+"""
 
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from enum import IntEnum
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evald.decode.columns import Rows
-
 Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Bools = NDArray[np.bool_]
+Names = NDArray[Any]  # digests, or in a window the codes that stand for them
+
+
+class Censoring(IntEnum):
+    """Whether what was really done with an id lets its truth be seen."""
+
+    OBSERVED = 0
+    CENSORED = 1  # an `unobserved` decision: any label that it has is not to be used
+    HOLDOUT = 2  # one let through at random, whose weight stands for the censored
 
 
 @dataclass(frozen=True)
-class Pairings:
-    """Predictions beside their outcomes, in the order in which they happened."""
+class Happenings:
+    """Parallel columns, in the order in which their rows happened."""
 
-    now: Ints
-    identity: Ints  # half of the id's digest
-    sign: Ints  # -1 takes back
-    rows: Rows  # of `Layout.pair`
+    now: Ints  # the clock when this happened; it never goes back
+
+    def __len__(self) -> int:
+        return len(self.now)
+
+    def __getitem__(self, rows: slice | Ints | Bools) -> Self:
+        return type(self)(**{name: column[rows] for name, column in vars(self).items()})
+
+    def where(self, wanted: Bools) -> Self:
+        return self if wanted.all() else self[np.flatnonzero(wanted)]
+
+    def grouped(self, keys: Ints) -> Iterator[tuple[int, Self]]:
+        """The rows of each key, still in order."""
+        if len(keys) and keys.min() == keys.max():
+            yield int(keys[0]), self
+        elif len(keys):
+            order = np.argsort(keys, kind="stable")
+            for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
+                yield int(keys[rows[0]]), self[rows]
+
+    @classmethod
+    def in_order(cls, parts: Sequence[Self]) -> Self:
+        """Several batches as one, by `now`. On a tie the earlier part goes first."""
+        parts = [part for part in parts if len(part)] or parts[:1]
+        whole = parts[0]
+        if len(parts) > 1:
+            whole = cls(**{k: np.concatenate([vars(p)[k] for p in parts]) for k in vars(whole)})
+        is_sorted = (whole.now[1:] >= whole.now[:-1]).all()
+        return whole if is_sorted else whole[np.argsort(whole.now, kind="stable")]
 
 
 @dataclass(frozen=True)
-class Orphans:
+class Predicted(Happenings):
+    arrival: Ints  # of the prediction
+    time: Ints  # of the prediction; never later than its arrival
+    version: Names
+    shadow: Bools
+    served_decision: Ints  # what was really done with the id, or -1 if that is not known
+    served_by: Names  # the version that did it, if that is another; else 0
+    censoring: Ints
+    decision: Ints
+    implied: Bools  # by the scores, as no decision was given
+    positional: Bools  # the scores came as a list
+    scores: Floats  # (rows, score columns); NaN where none was given
+    weight: Floats
+    amount: Floats  # 0 where none was given
+    slices: Names  # (rows, dimensions)
+
+    @property
+    def is_served(self) -> Bools:
+        """An id is paid for once: of several that are not marked as shadows, one is served."""
+        return np.asarray(~self.shadow & (self.served_by == 0))
+
+    @property
+    def own_weight(self) -> Floats:
+        """Among predictions a holdout stands for itself alone, as the censored are there too."""
+        return np.where(self.censoring == Censoring.HOLDOUT, 1.0, self.weight)
+
+
+@dataclass(frozen=True)
+class Paired(Predicted):
+    """Predictions with their truth. `weight` and `amount` take in the outcome's."""
+
+    sign: Ints  # 1 adds a pair; -1 takes back one that was added, and repeats it but for `now`
+    date: Ints  # when it was completed: the later of its two arrivals, or its deadline
+    identity: Ints  # tells it from the other pairs of its version
+    actual: Ints  # 0, and meaningless, where censored
+
+    @classmethod
+    def unlabelled(cls, predictions: Predicted) -> Self:
+        """Predictions in the form that windows take, dated by their arrival."""
+        zeros = np.zeros(len(predictions), np.int64)
+        return cls(
+            **vars(predictions),
+            sign=zeros + 1,
+            date=predictions.arrival,
+            identity=zeros,
+            actual=zeros,
+        )
+
+
+@dataclass(frozen=True)
+class Waits(Happenings):
+    """Predictions that stop waiting (-1), or that wait again after a take-back (1)."""
+
+    arrival: Ints
+    version: Names
+    sign: Ints
+
+
+@dataclass(frozen=True)
+class Orphans(Happenings):
     """Outcomes that found no prediction."""
 
-    now: Ints
     arrival: Ints
     sign: Ints  # 1 when it arrives; -1 if its prediction comes after all, or it is superseded
 
 
 @dataclass(frozen=True)
 class Changes:
-    clock: int
-    predicted: Rows
-    names: Mapping[int, str]  # the text of their versions' and slices' digests
-    paired: Pairings
-    expired: Pairings  # each with the outcome that stood at its deadline, or NO_OUTCOME
-    outcomes: Ints  # the arrivals of those that were news
+    """One batch. In-sample predictions and withdrawn labels are already left out."""
+
+    clock: int  # after the batch
+    names: Mapping[int, str]  # the text of the digests in `predictions`
+    counts: Counter[tuple[str, ...]]  # of fates, and the like
+    predictions: Predicted
+    reports: Paired  # labels as they come; never censored
+    pairs: Paired  # what windows judge: reports and the censored or, with a default, the settled
+    waits: Waits
+    outcomes: Happenings  # those that were news: not repeated, stale or ignored
     orphans: Orphans
-    conflicts: Ints  # the arrivals of the predictions that were dismissed as such
-    fates: Counter[tuple[str, str]]  # by stream; the fates that the rows above do not show
+    conflicts: Happenings
 
+    def __len__(self) -> int:
+        return sum(map(len, self.tables().values()))
 
-@dataclass
-class Journal:
-    """Changes as they are made. Each names the step that made it, which gives its time and id."""
+    def tables(self) -> dict[str, Happenings]:
+        return {name: rows for name, rows in vars(self).items() if isinstance(rows, Happenings)}
 
-    step: int = 0
-    predicted: list[bytes] = field(default_factory=list)
-    paired: list[bytes] = field(default_factory=list)
-    paired_steps: list[int] = field(default_factory=list)  # ~step for a take-back
-    expired: list[bytes] = field(default_factory=list)
-    expired_steps: list[int] = field(default_factory=list)
-    orphans: list[tuple[int, int, int]] = field(default_factory=list)  # step, arrival, sign
-    dismissed_steps: list[int] = field(default_factory=list)  # of outcomes
-    conflict_steps: list[int] = field(default_factory=list)
-    fates: Counter[tuple[str, str]] = field(default_factory=Counter)
+    @classmethod
+    def table_types(cls) -> dict[str, Any]:
+        return {f.name: f.type for f in fields(cls)[3:]}
 
-    def pair(self, prediction: bytes, outcome: bytes) -> None:
-        self.paired.append(prediction + outcome)
-        self.paired_steps.append(self.step)
-
-    def take_back(self, prediction: bytes, outcome: bytes) -> None:
-        self.paired.append(prediction + outcome)
-        self.paired_steps.append(~self.step)
-
-    def expire(self, prediction: bytes, outcome: bytes) -> None:
-        self.expired.append(prediction + outcome)
-        self.expired_steps.append(self.step)
-
-    def orphan(self, arrival: int, sign: int) -> None:
-        self.orphans.append((self.step, arrival, sign))
-
-    def count(self, stream: str, fate: str) -> None:
-        self.fates[stream, fate] += 1
-
-    def dismiss(self, stream: str, fate: str) -> None:
-        """This step's event changes nothing."""
-        self.count(stream, fate)
-        if stream == "outcomes":
-            self.dismissed_steps.append(self.step)
+    @classmethod
+    def in_order(cls, parts: Sequence[Self]) -> Self:
+        if len(parts) == 1:
+            return parts[0]
+        tables = {
+            name: kind.in_order([vars(part)[name] for part in parts])
+            for name, kind in cls.table_types().items()
+        }
+        distinct = {id(part.names): part.names for part in parts}.values()
+        names = {digest: name for each in distinct for digest, name in each.items()}
+        counts = Counter[tuple[str, ...]]()
+        for part in parts:
+            counts.update(part.counts)
+        return cls(max(part.clock for part in parts), names, counts, **tables)

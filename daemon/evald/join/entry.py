@@ -10,7 +10,7 @@ from operator import attrgetter
 
 from evald import limits
 from evald.config.monitor import Monitor
-from evald.join.changes import Journal
+from evald.join.journal import Journal
 from evald.join.occasion import Occasion
 from evald.join.rows import (
     DECISION,

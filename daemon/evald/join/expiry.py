@@ -44,9 +44,9 @@ class ExpiryQueue:
             self._front += 1
 
     def save(self) -> None:
-        self._shelf.put("front", self._front)
-        self._shelf.put("dropped", self._dropped)
-        self._shelf.put("end", self._end)
+        self._shelf.update("front", self._front)
+        self._shelf.update("dropped", self._dropped)
+        self._shelf.update("end", self._end)
 
     def _chunk(self, number: int) -> Rows:
         if number not in self._read:

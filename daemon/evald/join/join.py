@@ -10,10 +10,12 @@ import numpy as np
 
 from evald.config.monitor import Monitor
 from evald.decode.columns import Events, Rows
-from evald.join.changes import Changes, Journal
+from evald.join.changes import Changes
 from evald.join.entry import LatestEntry, entry_type
 from evald.join.expiry import ExpiryQueue
 from evald.join.intake import Arrivals, held_outcomes, held_predictions
+from evald.join.journal import Journal
+from evald.join.labels import resolve_labels
 from evald.join.rows import HELD_OUTCOME, Layout, slice_column
 from evald.join.steps import AMEND, EXPIRE, LABEL, PREDICT, PREDICT_AND_LABEL, Steps
 from evald.state.shelf import Shelf
@@ -60,16 +62,21 @@ class Join:
             yield self._stride(max(until, self._reached))
         self._reached = self.clock
 
+    def no_changes(self) -> Changes:
+        due = self._due(NO_TIME, 0)
+        steps = Steps(self._predictions[:0], self._outcomes[:0], due, due["arrival"], self._layout)
+        return resolve_labels(Journal(), steps, self._monitor, {}, self.clock)
+
     def save(self) -> None:
-        self._shelf.put("clock", self.clock)
-        self._shelf.put("watermark", self.watermark)
-        self._shelf.put("reached", self._reached)
+        self._shelf.update("clock", self.clock)
+        self._shelf.update("watermark", self.watermark)
+        self._shelf.update("reached", self._reached)
         for name, ahead in [("predictions", self._predictions), ("outcomes", self._outcomes)]:
-            self._shelf.put(name, {key: column.tobytes() for key, column in vars(ahead).items()})
+            self._shelf.update(name, {key: column.tobytes() for key, column in vars(ahead).items()})
         self._queue.save()
         columns = ["version", *map(slice_column, self._monitor.slices)]
         digests = {digest for name in columns for digest in self._predictions.rows[name].tolist()}
-        self._shelf.put(
+        self._shelf.update(
             "names", {digest: self._names[digest] for digest in digests & self._names.keys()}
         )
 
@@ -83,7 +90,7 @@ class Join:
         deadlines = np.maximum(due["arrival"] + self._wait, self._reached)
         self._reached = until
         steps = Steps(predictions, outcomes, due, deadlines, self._layout)
-        return steps.changes(self._take(steps), self._names, until)
+        return resolve_labels(self._take(steps), steps, self._monitor, self._names, until)
 
     def _due(self, clock: int, most: int) -> Rows:
         return self._queue.peek(clock - self._wait, most)

@@ -9,7 +9,7 @@ from operator import attrgetter
 
 from evald import limits
 from evald.decode.columns import NO_LABEL
-from evald.join.changes import Journal
+from evald.join.journal import Journal
 from evald.join.rows import (
     JUDGED,
     NO_OUTCOME,

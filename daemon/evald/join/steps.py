@@ -1,13 +1,11 @@
-"""Predictions, outcomes and deadlines merged into one sequence, and its journal read back."""
+"""Predictions, outcomes and deadlines merged into one sequence."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evald.decode.columns import NO_LABEL, Rows
-from evald.join.changes import Changes, Journal, Orphans, Pairings
 from evald.join.intake import Arrivals, with_own_labels
 from evald.join.rows import Layout
 
@@ -25,7 +23,7 @@ class Steps:
         deadlines: NDArray[np.int64],
         layout: Layout,
     ) -> None:
-        self._layout = layout
+        self.layout = layout
         is_labelled = predictions.rows["label"] != NO_LABEL
         predicted = _as_bytes(predictions.rows)
         if is_labelled.any():
@@ -34,7 +32,7 @@ class Steps:
             )
         now = np.concatenate([predictions.rows["arrival"], outcomes.rows["arrival"], deadlines])
         order = np.argsort(now, kind="stable")
-        self._now = now[order]
+        self.now = now[order]
         self._ids = np.concatenate([predictions.ids, outcomes.ids, due["id"]])[order]
         self._kinds = np.concatenate(
             [
@@ -55,31 +53,12 @@ class Steps:
         listed: list[bytes] = _as_bytes(keys).tolist()
         return listed
 
-    def changes(self, journal: Journal, names: Mapping[int, str], clock: int) -> Changes:
-        is_news = (self._kinds != PREDICT) & (self._kinds != EXPIRE)
-        is_news[journal.dismissed_steps] = False
-        steps, arrivals, signs = np.array(journal.orphans, np.int64).reshape(-1, 3).T
-        return Changes(
-            clock=clock,
-            predicted=np.frombuffer(b"".join(journal.predicted), self._layout.prediction),
-            names=names,
-            paired=self._pairings(journal.paired, journal.paired_steps),
-            expired=self._pairings(journal.expired, journal.expired_steps),
-            outcomes=self._now[is_news],
-            orphans=Orphans(self._now[steps], arrivals, signs),
-            conflicts=self._now[journal.conflict_steps],
-            fates=journal.fates,
-        )
+    def are_outcomes(self) -> NDArray[np.bool_]:
+        return np.asarray((self._kinds != PREDICT) & (self._kinds != EXPIRE))
 
-    def _pairings(self, rows: list[bytes], signed_steps: list[int]) -> Pairings:
-        signed = np.array(signed_steps, np.int64)
-        steps = np.maximum(signed, ~signed)
-        return Pairings(
-            now=self._now[steps],
-            identity=self._ids.view("<i8")[2 * steps],
-            sign=np.where(signed < 0, -1, 1),
-            rows=np.frombuffer(b"".join(rows), self._layout.pair),
-        )
+    def identities(self, steps: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Half of each one's id."""
+        return self._ids.view("<i8")[2 * steps]
 
 
 def _as_bytes(rows: Rows) -> NDArray[np.object_]:

@@ -8,12 +8,13 @@ import numpy as np
 from evald.config.monitor import Monitor, Stream
 from evald.config.windows import ALL
 from evald.decode.columns import Events
+from evald.detectors import conflicts
 from evald.errors import EvaldError
 from evald.export.figures import Figures
 from evald.export.terminal import counted, paragraph, printable
+from evald.gauges import catalog
 from evald.snapshot import MonitorSnapshot, Rejection
 from evald.times import NO_TIME, format_duration
-from evald.views import catalog, conflicts
 
 _CAUSES_SHOWN = 3
 _PLACES_SHOWN = 3

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -54,8 +53,8 @@ class Evaluation:
                 continue
             # The events end within this period, so the window still reaches into the one before.
             # Only the windows move on: the join would judge predictions whose labels may yet come.
-            pipeline.scorecards.advance(snapshot.clock + (-1 - snapshot.clock) % length)
-            yield replace(snapshot, samples=list(pipeline.scorecards.snapshot()))
+            pipeline.look_ahead(snapshot.clock + (-1 - snapshot.clock) % length)
+            yield pipeline.snapshot()
 
     def finish(self) -> MonitorSnapshot:
         """The last snapshot, for which it runs now if it has not yet."""

@@ -134,23 +134,25 @@ class Daemon:
     def _do_what_is_due(self) -> None:
         publish = time.monotonic() >= self._publish_at
         if publish or self._unacknowledged or len(self._root.staged) >= _CHECKPOINT_WRITES:
-            self._checkpoint()
+            self._checkpoint(with_clocks=publish)
         if publish:
             started = time.monotonic()
             self.latest = self._snapshot()
             took = time.monotonic() - started
             self._publish_at = started + max(_PUBLISH_EVERY_SECONDS, took / _MOST_TIME_IN_SNAPSHOTS)
 
-    def _checkpoint(self) -> None:
-        self._save()
+    def _checkpoint(self, with_clocks: bool = True) -> None:
+        self._save(with_clocks)
         while self._unacknowledged:
             self._unacknowledged.pop().set_result(None)
         if self._feed is not None:
             self._feed.committed(self.bookmarks())
 
-    def _save(self) -> None:
+    def _save(self, with_clocks: bool = True) -> None:
+        """A monitor whose clock alone has moved need not be saved until that is shown."""
         for monitor in self._monitors.values():
-            monitor.save()
+            if with_clocks or monitor.pipeline.has_news:
+                monitor.save()
         self._root.put("saved_at", wall_clock())
         self._root.commit()
 

@@ -23,8 +23,8 @@ class Monitoring:
     def __init__(self, name: str, monitor: Monitor, root: Shelf, has_feed: bool) -> None:
         self.name = name
         self.no_events = Events.none(monitor)
-        self._pipeline = Pipeline(name, monitor, root)
-        self._positions = self._pipeline.shelf.get("positions", {})
+        self.pipeline = Pipeline(name, monitor, root)
+        self._positions = self.pipeline.shelf.get("positions", {})
         self._watermark: int | None = None
         self._health: list[Sample] = []
         self.problem = "its sources have not answered yet" if has_feed else None
@@ -37,29 +37,30 @@ class Monitoring:
 
     @property
     def clock(self) -> int:
-        return self._pipeline.clock
+        return self.pipeline.clock
 
     @property
     def bookmark(self) -> Bookmark:
-        return Bookmark(self.clock, self._positions, self._pipeline.watermark)
+        return Bookmark(self.clock, self._positions, self.pipeline.watermark)
 
     def note(self, delivery: Delivery) -> None:
         """All of a delivery but its events, which must be applied before the next checkpoint."""
+        self.pipeline.has_news |= delivery.bookmark.positions != self._positions
         self._positions, self._watermark = delivery.bookmark.positions, delivery.bookmark.watermark
         self._health, self.problem = delivery.health, delivery.problem
         for gap in delivery.gaps:
-            self._pipeline.interrupt(gap.records, delivery.bookmark.clock)
+            self.pipeline.interrupt(gap.records, delivery.bookmark.clock)
 
     def apply(self, events: Events, clock: int, pause: Callable[[], None]) -> None:
         self._log(events.rejections)
-        self._pipeline.apply(events, clock, pause, self._watermark)
+        self.pipeline.apply(events, clock, pause, self._watermark)
 
     def save(self) -> None:
-        self._pipeline.save()
-        self._pipeline.shelf.put("positions", self._positions)
+        self.pipeline.save()
+        self.pipeline.shelf.update("positions", self._positions)
 
     def snapshot(self) -> MonitorSnapshot:
-        snapshot = self._pipeline.snapshot()
+        snapshot = self.pipeline.snapshot()
         return replace(snapshot, samples=snapshot.samples + self._health)
 
     def _log(self, rejections: list[Rejection]) -> None:

@@ -6,15 +6,22 @@ from evald.state import codec
 from evald.state.store import Store
 
 
+class Staged(dict[bytes, bytes | None]):
+    """The writes of the next checkpoint. None deletes."""
+
+    bytes_put = 0  # ever
+
+
 class Shelf:
     """One prefix of the store. What is put here reaches the store at the next `commit`."""
 
-    def __init__(
-        self, store: Store, prefix: bytes = b"", staged: dict[bytes, bytes | None] | None = None
-    ) -> None:
+    def __init__(self, store: Store, prefix: bytes = b"", staged: "Staged | None" = None) -> None:
         self.store = store
+        self._last_put: dict[str, bytes] = {}
         self.prefix = prefix
-        self.staged = {} if staged is None else staged  # shared with every shelf under the root
+        self.staged = (
+            Staged() if staged is None else staged
+        )  # shared with every shelf under the root
 
     def under(self, name: str) -> "Shelf":
         return Shelf(self.store, self._key(name) + b"/", self.staged)
@@ -30,7 +37,13 @@ class Shelf:
         return {k[start:].decode(): codec.unpack(v) for k, v in self.store.scan(self.prefix)}
 
     def put(self, name: str, value: Any) -> None:
-        self.staged[self._key(name)] = codec.pack(value)
+        self.staged[self._key(name)] = packed = codec.pack(value)
+        self.staged.bytes_put += len(packed)
+
+    def update(self, name: str, value: Any) -> None:
+        """Puts a small value, unless it is what this shelf last put there."""
+        if (packed := codec.pack(value)) != self._last_put.get(name):
+            self.staged[self._key(name)] = self._last_put[name] = packed
 
     def delete(self, name: str) -> None:
         self.staged[self._key(name)] = None

@@ -8,10 +8,10 @@ from typing import Any
 from evald.config.monitor import Monitor
 from evald.config.root import Config
 from evald.export.json_report import nest
+from evald.gauges import catalog
+from evald.gauges.catalog import COST_SPIKE, SPIKE_EVIDENCE
 from evald.snapshot import MonitorSnapshot, Sample, Snapshot
 from evald.times import MINUTE, NO_TIME, SECOND
-from evald.views import catalog
-from evald.views.detectors.catalog import COST_SPIKE, SPIKE_EVIDENCE
 
 # Half an hour in detail and a day in outline.
 FINEST_STEP = 5 * SECOND

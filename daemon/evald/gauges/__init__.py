@@ -1,0 +1,1 @@
+"""Pure functions from summaries, findings and the config to samples."""

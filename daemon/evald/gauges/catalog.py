@@ -1,0 +1,230 @@
+"""Every metric of a monitor. The process and its reader of Kafka declare their few themselves."""
+
+from evald.snapshot import Metric
+
+_WINDOW = ("version", "window")
+_CLASS = (*_WINDOW, "class")
+_CELL = (*_WINDOW, "actual", "predicted")
+_DECISION = (*_WINDOW, "predicted")
+_SLICE = (*_WINDOW, "dimension", "value")
+_RIVALS = (*_WINDOW, "champion", "design")
+
+# Counts and cost
+PAIRS = Metric("evald_pairs", "Pairs in the window.", _WINDOW)
+EFFECTIVE_PAIRS = Metric("evald_effective_pairs", "Effective sample size under weights.", _WINDOW)
+CONFUSION = Metric("evald_confusion", "Weight of the pairs in the cell.", _CELL)
+CENSORED = Metric("evald_censored", "Predictions whose truth a decision hid.", _DECISION)
+COST = Metric("evald_cost", "Sum of weight times cost.", _WINDOW)
+CELL_COST = Metric("evald_cell_cost", "The part of the cost that one cell carries.", _CELL)
+EXPECTED_COST = Metric("evald_expected_cost", "Cost of an event, on average.", _WINDOW)
+EXPECTED_COST_STDERR = Metric("evald_expected_cost_stderr", "Its standard error.", _WINDOW)
+BASELINE_COST = Metric("evald_baseline_cost", "Expected cost of the best constant.", _WINDOW)
+PRIOR_EXPECTED_COST = Metric("evald_prior_expected_cost", "Expected cost under priors.", _WINDOW)
+
+# All versions together, without shadows
+PAID_PAIRS = Metric("evald_paid_pairs", "Pairs of served predictions.", ("window",))
+PAID_COST = Metric("evald_paid_cost", "Cost of served predictions.", ("window",))
+PAID_EXPECTED_COST = Metric("evald_paid_expected_cost", "Cost of a served event.", ("window",))
+PAID_EXPECTED_COST_STDERR = Metric(
+    "evald_paid_expected_cost_stderr", "Standard error of the cost of a served event.", ("window",)
+)
+PAID_BASELINE_COST = Metric(
+    "evald_paid_baseline_cost", "Expected cost of the best constant on served events.", ("window",)
+)
+
+# Rates
+ACCURACY = Metric("evald_accuracy", "Share of decisions that name the true class.", _WINDOW)
+ERROR_RATE = Metric("evald_error_rate", "Share of decisions that do not.", _WINDOW)
+BALANCED_ACCURACY = Metric("evald_balanced_accuracy", "Mean recall of the true classes.", _WINDOW)
+MCC = Metric("evald_mcc", "Matthews correlation coefficient.", _WINDOW)
+KAPPA = Metric("evald_kappa", "Cohen's kappa.", _WINDOW)
+PRECISION = Metric("evald_precision", "Share of decisions for the class that are right.", _CLASS)
+PRECISION_STDERR = Metric("evald_precision_stderr", "Standard error of precision.", _CLASS)
+RECALL = Metric("evald_recall", "Share of the class that is found.", _CLASS)
+RECALL_STDERR = Metric("evald_recall_stderr", "Standard error of recall.", _CLASS)
+F1 = Metric("evald_f1", "Harmonic mean of precision and recall.", _CLASS)
+FALSE_POSITIVE_RATE = Metric("evald_false_positive_rate", "Share of the rest taken for it.", _CLASS)
+
+# Scores
+ROC_AUC = Metric("evald_roc_auc", "Area under the ROC curve; ties count half.", _CLASS)
+ROC_AUC_ERROR_BOUND = Metric("evald_roc_auc_error_bound", "The exact AUC is this close.", _CLASS)
+ROC_AUC_STDERR = Metric("evald_roc_auc_stderr", "DeLong's standard error of the AUC.", _CLASS)
+ROC_TPR = Metric("evald_roc_tpr", "True-positive rate at a false-positive rate.", (*_CLASS, "fpr"))
+AVERAGE_PRECISION = Metric("evald_average_precision", "Precision, averaged over recall.", _CLASS)
+BRIER_SCORE = Metric("evald_brier_score", "Mean squared error of the probabilities.", _WINDOW)
+LOG_LOSS = Metric("evald_log_loss", "Mean negative log probability of the truth.", _WINDOW)
+CALIBRATION_ERROR = Metric("evald_calibration_error", "Mean gap over ten equal bins.", _WINDOW)
+CALIBRATION_PREDICTED = Metric(
+    "evald_calibration_predicted", "Mean probability in the bin from this edge.", (*_WINDOW, "bin")
+)
+CALIBRATION_OBSERVED = Metric(
+    "evald_calibration_observed", "How often it came true in that bin.", (*_WINDOW, "bin")
+)
+
+MACRO = {
+    metric: Metric(
+        metric.name.replace("evald_", "evald_macro_"),
+        f"Mean of {metric.name} over the classes where it is defined.",
+        _WINDOW,
+    )
+    for metric in (PRECISION, RECALL, F1, FALSE_POSITIVE_RATE, ROC_AUC, AVERAGE_PRECISION)
+}
+
+# Before the labels arrive
+PREDICTIONS = Metric("evald_predictions", "Predictions made in the window.", _DECISION)
+LABEL_COVERAGE = Metric("evald_label_coverage", "Share of them labelled so far.", _DECISION)
+PREDICTED_COST = Metric(
+    "evald_predicted_cost", "Cost of an event, by the model's own probabilities.", _WINDOW
+)
+PAIRS_PREDICTED_COST = Metric(
+    "evald_pairs_predicted_cost", "Predicted cost of the pairs that have probabilities.", _WINDOW
+)
+PAIRS_REALISED_COST = Metric("evald_pairs_realised_cost", "What those pairs did cost.", _WINDOW)
+PAIRS_COST_GAP_STDERR = Metric(
+    "evald_pairs_cost_gap_stderr", "Standard error of realised less predicted cost.", _WINDOW
+)
+
+# Which threshold
+THRESHOLD = Metric("evald_threshold", "The threshold in the config, if it is set or in use.")
+BEST_THRESHOLD = Metric("evald_best_threshold", "Cheapest on the window's older part.", _WINDOW)
+BEST_THRESHOLD_SAVING = Metric(
+    "evald_best_threshold_saving", "What it saves on an event of the newer part.", _WINDOW
+)
+BEST_THRESHOLD_POSITIVE_CHANGE = Metric(
+    "evald_best_threshold_positive_change",
+    "How it changes the share of positive decisions in the newer part.",
+    _WINDOW,
+)
+THRESHOLD_COST = Metric(
+    "evald_threshold_cost", "Expected cost at a threshold.", (*_WINDOW, "threshold")
+)
+
+# Which version
+VERSION_SHADOW = Metric("evald_version_shadow", "1 if it last ran as a shadow.", ("version",))
+COST_DIFFERENCE = Metric("evald_cost_difference", "Expected cost less the champion's.", _RIVALS)
+COST_DIFFERENCE_LOW = Metric("evald_cost_difference_low", "Low end of its 95% interval.", _RIVALS)
+COST_DIFFERENCE_HIGH = Metric("evald_cost_difference_high", "High end of that interval.", _RIVALS)
+
+# Where
+SLICE_PAIRS = Metric("evald_slice_pairs", "Pairs in the slice.", _SLICE)
+SLICE_CONFUSION = Metric(
+    "evald_slice_confusion", "Weight in the slice's cell.", (*_SLICE, "actual", "predicted")
+)
+SLICE_COST = Metric("evald_slice_cost", "The slice's part of the cost.", _SLICE)
+SLICE_EXPECTED_COST = Metric("evald_slice_expected_cost", "Cost of an event in the slice.", _SLICE)
+SLICE_ERROR_RATE = Metric("evald_slice_error_rate", "Error rate in the slice.", _SLICE)
+SLICE_PRECISION = Metric("evald_slice_precision", "Precision in the slice.", (*_SLICE, "class"))
+SLICE_RECALL = Metric("evald_slice_recall", "Recall in the slice.", (*_SLICE, "class"))
+
+# The feed
+EVENTS = Metric(
+    "evald_events_total", "Events that have met their fate.", ("stream", "fate"), "counter"
+)
+WAITING = Metric("evald_waiting_events", "Events that wait for a partner.", ("stream",))
+READ = Metric("evald_read_events_total", "Events read, rejected ones too.", ("stream",), "counter")
+REJECTED = Metric(
+    "evald_rejected_events_total", "Events refused, by reason.", ("stream", "reason"), "counter"
+)
+SKIPPED = Metric(
+    "evald_skipped_records_total", "Records that held no event for it.", ("stream",), "counter"
+)
+MISTIMED = Metric(
+    "evald_mistimed_records_total", "Records with no timestamp to be believed.", kind="counter"
+)
+PAIRS_WITHOUT_AMOUNT = Metric(
+    "evald_pairs_without_amount_total", "Pairs whose cost lacked its amount.", kind="counter"
+)
+LAST_EVENT = Metric(
+    "evald_last_event_timestamp_seconds", "Arrival of the latest valid event.", ("stream",)
+)
+FIRST_CLOCK = Metric("evald_first_clock_timestamp_seconds", "Where the monitor's history begins.")
+CLOCK = Metric("evald_clock_timestamp_seconds", "Every source has been read up to here.")
+WAIT = Metric("evald_wait_seconds", "How long one side waits for the other.")
+GAPS = Metric("evald_data_gaps_total", "Times that unread records were gone.", kind="counter")
+LOST = Metric("evald_lost_records_total", "Records known lost in those gaps.", kind="counter")
+WINDOW_OBSERVED = Metric(
+    "evald_window_observed_ratio", "Share of the window seen since its start or a gap.", ("window",)
+)
+WINDOW_CAPACITY = Metric(
+    "evald_window_capacity", "The pairs of each version that a count window holds.", ("window",)
+)
+IDS_REUSED = Metric("evald_ids_reused", "1 while conflicts are common, and figures are withheld.")
+SCORES_CONTRADICTED = Metric(
+    "evald_scores_contradicted",
+    "1 where the scores cannot mean what they are taken for, and figures are withheld.",
+    (*_WINDOW, "reason"),
+)
+LABEL_DELAY = Metric(
+    "evald_label_delay_seconds", "Time from prediction to label.", ("window", "percentile")
+)
+LABELS_ONE_SIDED = Metric(
+    "evald_labels_one_sided", "1 if only one class is reported and there is no default_label."
+)
+DECISION_UNLABELLED = Metric(
+    "evald_decision_unlabelled", "1 if it never gets labels and is not unobserved.", ("predicted",)
+)
+
+# Spikes
+COST_SPIKE = Metric("evald_cost_spike", "1 from the start of a cost spike to its end.")
+SPIKE_EVIDENCE = Metric(
+    "evald_cost_spike_evidence", "Evidence of a rise that matters in money. A spike starts at 1."
+)
+CELL_EVIDENCE = Metric(
+    "evald_cell_spike_evidence",
+    "Evidence that the cell's count has risen, whatever that costs. 1 is beyond doubt.",
+    ("actual", "predicted"),
+)
+SPIKE_RISE = Metric(
+    "evald_cost_spike_rise",
+    "During a spike, the cost that it adds to an event. A label is * where it is not confined.",
+    ("version", "actual", "predicted"),
+)
+SPIKE_SLICE = Metric(
+    "evald_cost_spike_slice",
+    "During a spike, the share of costly pairs in the slice that carries it.",
+    ("dimension", "value"),
+)
+USUAL_COST = Metric("evald_usual_cost", "Learned cost of a served event, spikes left out.")
+
+# With a default label
+REPORTS = Metric("evald_reports", "Labels reported for served predictions.", ("window",))
+REPORT_COST = Metric("evald_report_cost", "What those reports cost.", ("window",))
+EXPECTED_REPORTS = Metric(
+    "evald_expected_reports", "Reports expected from past predictions and delays.", ("window",)
+)
+EXPECTED_REPORT_COST = Metric(
+    "evald_expected_report_cost", "What the expected reports would cost.", ("window",)
+)
+
+# Drift
+DRIFT = Metric(
+    "evald_drift", "1 or -1 for a day after a lasting rise or fall is found, else 0.", ("signal",)
+)
+DRIFT_CHANGE = Metric(
+    "evald_drift_change", "Meanwhile, the mean after the change less that before.", ("signal",)
+)
+
+# Outcomes that find no prediction
+ORPHAN_RATIO = Metric("evald_orphan_ratio", "Share of recent outcomes that found no prediction.")
+ORPHAN_LIMIT = Metric(
+    "evald_orphan_ratio_limit", "The share allowed, which is higher after a start or a gap."
+)
+
+# From the config
+ALERT_WINDOW = Metric(
+    "evald_alert_window",
+    "1 for the window that the rules take as short or long.",
+    ("role", "window"),
+)
+BUDGET = Metric("evald_cost_budget", "What a served event may cost, on average.")
+AUC_FLOOR = Metric("evald_roc_auc_floor", "The least AUC allowed.")
+PRECISION_FLOOR = Metric("evald_precision_floor", "The least precision allowed.", ("class",))
+RECALL_FLOOR = Metric("evald_recall_floor", "The least recall allowed.", ("class",))
+COST_GAP_LIMIT = Metric(
+    "evald_cost_gap_ratio_limit", "How far predicted and realised cost may part, as a share."
+)
+SILENCE_LIMIT = Metric(
+    "evald_silence_limit_seconds", "How long the stream may bring nothing.", ("stream",)
+)
+LAG_LIMIT = Metric("evald_lag_limit_seconds", "How far the clock may fall behind.")
+REJECTED_LIMIT = Metric("evald_rejected_ratio_limit", "The share of events that may be rejected.")

@@ -1,0 +1,60 @@
+"""The limits under `alerts:`, as gauges for the rules to read."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from evald.config.labels import label_key
+from evald.config.monitor import Monitor
+from evald.config.source import Source
+from evald.gauges import catalog
+from evald.snapshot import Sample
+from evald.times import HOUR, MINUTE, SECOND
+
+
+def alert_limits(monitor: Monitor) -> list[Sample]:
+    return [*_windows(monitor), *_quality(monitor), *_feed(monitor)]
+
+
+def _windows(monitor: Monitor) -> Iterator[Sample]:
+    # A window shorter than the time between two batches of labels is empty for most of the day.
+    every = monitor.labels_every if monitor.default_label is None else 0
+    sliding = {w.name: w.length for w in monitor.windows if w.length}
+    longest_first = sorted(sliding, key=sliding.__getitem__, reverse=True)
+    filled = [name for name in longest_first if sliding[name] >= every]
+    others = [w.name for w in monitor.windows if not w.length]
+    long = monitor.alerts.long_window or [*filled, *others, *longest_first][0]
+    shorter = (name for name in filled if sliding[name] < sliding.get(long, math.inf))
+    yield catalog.ALERT_WINDOW.sample(1, "long", long)
+    yield catalog.ALERT_WINDOW.sample(
+        1, "short", monitor.alerts.short_window or next(shorter, long)
+    )
+
+
+def _quality(monitor: Monitor) -> Iterator[Sample]:
+    alerts = monitor.alerts
+    yield from catalog.BUDGET.if_defined(alerts.budget)
+    yield from catalog.AUC_FLOOR.if_defined(alerts.min_auc)
+    for metric, floors in [
+        (catalog.PRECISION_FLOOR, alerts.min_precision),
+        (catalog.RECALL_FLOOR, alerts.min_recall),
+    ]:
+        by_key = {label_key(name): floor for name, floor in floors.items()}
+        for name in monitor.classes:
+            yield from metric.if_defined(by_key.get(label_key(name)), name)
+    if monitor.score_type == "probability":
+        yield catalog.COST_GAP_LIMIT.sample(alerts.max_cost_gap)
+
+
+def _feed(monitor: Monitor) -> Iterator[Sample]:
+    alerts = monitor.alerts
+    labelling = [source for source in monitor.outcomes if not source.corrects_only]
+    predictions = alerts.max_silence.predictions or _silence([monitor.predictions], 15 * MINUTE)
+    outcomes = alerts.max_silence.outcomes or _silence(labelling or [monitor.predictions], 6 * HOUR)
+    yield catalog.SILENCE_LIMIT.sample(predictions / SECOND, "predictions")
+    yield catalog.SILENCE_LIMIT.sample(outcomes / SECOND, "outcomes")
+    yield catalog.LAG_LIMIT.sample(alerts.max_lag / SECOND)
+    yield catalog.REJECTED_LIMIT.sample(alerts.max_rejected)
+
+
+def _silence(sources: Sequence[Source], streaming: int) -> int:
+    return min(source.every * 3 // 2 if source.every else streaming for source in sources)

@@ -1,0 +1,147 @@
+"""Reads the journal back as changes: which pairs count, with what truth, weight and date."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from evald.config.monitor import Monitor
+from evald.decode.columns import NO_LABEL, Rows
+from evald.join.changes import (
+    Censoring,
+    Changes,
+    Happenings,
+    Orphans,
+    Paired,
+    Predicted,
+    Waits,
+)
+from evald.join.journal import Journal
+from evald.join.rows import Served, slice_column
+from evald.join.steps import Steps
+
+_CENSORING_BY_RANK = np.full(len(Served), Censoring.OBSERVED)
+_CENSORING_BY_RANK[Served.UNOBSERVED] = Censoring.CENSORED
+_CENSORING_BY_RANK[Served.HOLDOUT] = Censoring.HOLDOUT
+
+
+class _Met(NamedTuple):
+    """Predictions that met an outcome or their deadline, less the in-sample ones."""
+
+    pairs: Paired
+    rows: Rows
+
+
+def resolve_labels(
+    journal: Journal, steps: Steps, monitor: Monitor, names: Mapping[int, str], clock: int
+) -> Changes:
+    rows = np.frombuffer(b"".join(journal.predicted), steps.layout.prediction)
+    predictions = _predicted(rows, monitor).where(~rows["in_sample"])
+    labelled = _met(journal.paired, journal.paired_steps, steps, monitor)
+    expired = _met(journal.expired, journal.expired_steps, steps, monitor)
+    alone = expired.pairs.where(expired.rows["outcome"]["waiting"])
+
+    # A label that turns up after a decision that hides the truth is no fair sample of it.
+    paired = labelled.pairs
+    reports = paired.where((paired.actual != NO_LABEL) & (paired.censoring != Censoring.CENSORED))
+    if monitor.default_index is not None:
+        pairs = _settled(expired.pairs, monitor.default_index)
+    elif monitor.unobserved:
+        censored = predictions.where(predictions.censoring == Censoring.CENSORED)
+        pairs = Paired.in_order([Paired.unlabelled(censored), reports])
+    else:
+        pairs = reports
+
+    orphaned, arrivals, signs = np.array(journal.orphans, np.int64).reshape(-1, 3).T
+    counts = _counts(journal, labelled, alone, monitor)
+    counts["fate", "predictions", "in_sample"] += len(rows) - len(predictions)
+    counts["waiting", "outcomes"] += int(signs.sum()) - journal.fates["outcomes", "unmatched"]
+    is_news = steps.are_outcomes()
+    is_news[journal.dismissed_steps] = False
+    return Changes(
+        clock,
+        names,
+        counts,
+        predictions,
+        reports,
+        pairs,
+        waits=Waits.in_order(
+            [Waits(p.now, p.arrival, p.version, -p.sign) for p in (paired, alone)]
+        ),
+        outcomes=Happenings(steps.now[is_news]),
+        orphans=Orphans(steps.now[orphaned], arrivals, signs),
+        conflicts=Happenings(steps.now[journal.conflict_steps]),
+    )
+
+
+def _counts(
+    journal: Journal, labelled: _Met, alone: Paired, monitor: Monitor
+) -> Counter[tuple[str, ...]]:
+    counts = Counter[tuple[str, ...]]({("fate", *fate): n for fate, n in journal.fates.items()})
+    paired = labelled.pairs
+    counts["fate", "predictions", "paired"] += int(paired.sign.sum())  # a correction nets nothing
+    censored = int(np.sum(alone.censoring == Censoring.CENSORED))
+    rest = "unmatched" if monitor.default_label is None else "defaulted"
+    counts["fate", "predictions", "censored"] += censored
+    counts["fate", "predictions", rest] += len(alone) - censored
+    if monitor.uses_amounts:
+        has = labelled.rows["prediction"]["has_amount"] | labelled.rows["outcome"]["has_amount"]
+        lacks = ~has & (paired.actual != NO_LABEL) & (paired.sign > 0)
+        needs = monitor.cost_matrix.per_amount[paired.actual[lacks], paired.decision[lacks]]
+        counts["without_amount",] += int(np.count_nonzero(needs))
+    return counts
+
+
+def _settled(expired: Paired, default: int) -> Paired:
+    """Each prediction is judged once, at its deadline, so early reports meet no older defaults."""
+    actual = np.where(expired.actual == NO_LABEL, default, expired.actual)
+    actual[expired.censoring == Censoring.CENSORED] = 0
+    return replace(expired, date=expired.now, actual=actual)
+
+
+def _predicted(rows: Rows, monitor: Monitor) -> Predicted:
+    served, arrival = rows["served"], rows["arrival"].copy()
+    censoring = _CENSORING_BY_RANK[served["rank"]]
+    slices = np.empty((len(rows), len(monitor.slices)), np.uint64)
+    for column, dimension in enumerate(monitor.slices):
+        slices[:, column] = rows[slice_column(dimension)]
+    return Predicted(
+        now=arrival,
+        arrival=arrival,
+        time=arrival - np.maximum(rows["age"], 0),
+        version=rows["version"].copy(),
+        shadow=rows["shadow"].copy(),
+        served_by=served["version"] * (served["version"] != rows["version"]),
+        served_decision=served["decision"].astype(np.int64),
+        censoring=censoring,
+        decision=rows["decision"].astype(np.int64),
+        implied=rows["implied"].copy(),
+        positional=rows["positional"].copy(),
+        scores=rows["scores"].copy(),
+        # The chance of being let through belongs to the id, so it holds for every version.
+        weight=np.where(censoring == Censoring.HOLDOUT, served["weight"], rows["weight"]),
+        amount=rows["amount"].copy(),
+        slices=slices,
+    )
+
+
+def _met(packed: list[bytes], signed_steps: list[int], steps: Steps, monitor: Monitor) -> _Met:
+    rows, signed = np.frombuffer(b"".join(packed), steps.layout.pair), np.array(signed_steps, int)
+    if (in_sample := rows["prediction"]["in_sample"]).any():
+        rows, signed = rows[~in_sample], signed[~in_sample]
+    predicted, outcome = _predicted(rows["prediction"], monitor), rows["outcome"]
+    step = np.maximum(signed, ~signed)
+    labelled = outcome["label"] != NO_LABEL  # a withdrawal brings no weight or amount
+    has_amount = labelled & outcome["has_amount"]
+    weight = predicted.weight * np.where(labelled, outcome["weight"], 1.0)
+    amount = np.where(has_amount, outcome["amount"], predicted.amount)
+    pairs = Paired(
+        **vars(replace(predicted, now=steps.now[step], weight=weight, amount=amount)),
+        sign=np.where(signed < 0, -1, 1),
+        date=np.maximum(predicted.arrival, outcome["arrival"]),
+        identity=steps.identities(step),
+        actual=outcome["label"].astype(np.int64),
+    )
+    return _Met(pairs, rows)

@@ -1,0 +1,1 @@
+"""Adds the join's changes into windows and history. It judges nothing and names no gauge."""

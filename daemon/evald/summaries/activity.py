@@ -1,0 +1,46 @@
+"""Which versions have predictions waiting, and how each last ran."""
+
+from collections import Counter
+
+import numpy as np
+
+from evald.join.changes import Changes
+from evald.state.shelf import Shelf
+from evald.summaries.names import POOL, NameTable
+
+
+class VersionActivity:
+    def __init__(self, versions: NameTable, shelf: Shelf) -> None:
+        self._versions = versions
+        self._shelf = shelf
+        self.waiting = Counter[int](shelf.get("waiting_by_version", {}))
+        self.is_shadow: dict[int, bool] = shelf.get("is_shadow", {})
+        self._latest: int | None = shelf.get("latest_version")
+
+    def record(self, changes: Changes) -> None:
+        for gone in self.waiting.keys() - self._versions.names.keys():
+            self.waiting[POOL] += self.waiting.pop(gone)
+        made, waits = changes.predictions, changes.waits
+        codes = self._versions.codes(made.version, made.arrival)
+        changed = np.append(codes, self._versions.codes(waits.version, waits.arrival))
+        distinct, which = np.unique(changed, return_inverse=True)
+        net = np.bincount(which, np.append(np.ones(len(made)), waits.sign)).astype(int)
+        self.waiting.update(dict(zip(distinct.tolist(), net.tolist(), strict=True)))
+        self.waiting = +self.waiting
+        if len(made):
+            self._latest = int(codes[-1])
+            is_shadow = np.zeros(len(distinct), bool)
+            is_shadow[which[: len(made)]] = made.shadow  # of repeats, the last assignment stands
+            ran = np.unique(which[: len(made)])
+            self.is_shadow.update(zip(distinct[ran].tolist(), is_shadow[ran].tolist(), strict=True))
+
+    def active(self) -> set[int]:
+        """Those with a prediction waiting, and the latest, so that silence reads as zeros."""
+        codes = [*self.waiting, *([] if self._latest is None else [self._latest])]
+        return set(self._versions.current(np.array(codes, np.int64)).tolist())
+
+    def save(self) -> None:
+        known = self._versions.names
+        self._shelf.put("waiting_by_version", dict(self.waiting))
+        self._shelf.put("is_shadow", {v: flag for v, flag in self.is_shadow.items() if v in known})
+        self._shelf.put("latest_version", self._latest)

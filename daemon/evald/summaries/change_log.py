@@ -1,0 +1,76 @@
+"""The changes since the summaries were last stored.
+
+One label changes buckets of many kilobytes. So a checkpoint stores only the changes, until they
+have cost about as much as storing the buckets does. A start adds them in again.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from evald.join.changes import Changes, Predicted
+from evald.state.shelf import Shelf
+
+_MOST_ENTRIES = 1000  # bounds the time of a start
+_BYTES_OF_AN_ENTRY = 16_000  # as reckoned here: it is read and deleted too
+_BYTES_OF_A_ROW = 100
+
+
+class ChangeLog:
+    def __init__(self, dimensions: list[str], shelf: Shelf) -> None:
+        self._dimensions = dimensions
+        self._shelf = shelf
+        self._entries = self._bytes = 0
+        self._unlogged: list[Changes] | None = []  # None once there are too many to be worth it
+        self._budget = 0
+
+    def stored(self) -> Iterator[Changes]:
+        for _, entry in sorted(self._shelf.committed().items()):
+            self._entries += 1
+            types = Changes.table_types()
+            tables = {name: types[name](**columns) for name, columns in entry["tables"].items()}
+            for name, rows in tables.items():
+                if isinstance(rows, Predicted):
+                    tables[name] = self._with_todays_slices(rows, entry["dimensions"])
+            yield Changes(entry["clock"], entry["names"], Counter(), **tables)
+
+    def add(self, changes: Changes) -> None:
+        self._bytes += _BYTES_OF_A_ROW * len(changes)
+        if self._unlogged is not None and self._bytes <= self._budget:
+            self._unlogged.append(changes)
+        else:
+            self._unlogged = None
+
+    def save(self) -> bool:
+        """Returns False if the summaries are to be stored instead, and this then cleared."""
+        if self._unlogged is None or self._entries >= _MOST_ENTRIES:
+            return False
+        if self._unlogged:
+            changes, self._unlogged = Changes.in_order(self._unlogged), []
+            made = changes.predictions
+            digests = np.unique(np.append(made.version, made.slices)).tolist()
+            entry = {
+                "clock": changes.clock,
+                "dimensions": self._dimensions,
+                "names": {d: changes.names[d] for d in digests if d in changes.names},
+                "tables": {name: vars(rows) for name, rows in changes.tables().items()},
+            }
+            self._shelf.put(f"{self._entries:04d}", entry)
+            self._entries += 1
+            self._bytes += _BYTES_OF_AN_ENTRY
+        return True
+
+    def clear(self, stored_bytes: int) -> None:
+        for number in range(self._entries):
+            self._shelf.delete(f"{number:04d}")
+        self._entries = self._bytes = 0
+        self._unlogged, self._budget = [], stored_bytes
+
+    def _with_todays_slices(self, rows: Predicted, then: list[str]) -> Predicted:
+        slices = np.zeros((len(rows), len(self._dimensions)), np.uint64)
+        for column, dimension in enumerate(self._dimensions):
+            if dimension in then:
+                slices[:, column] = rows.slices[:, then.index(dimension)]
+        return replace(rows, slices=slices)

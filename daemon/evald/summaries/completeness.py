@@ -1,0 +1,27 @@
+"""Since when evald has seen everything: its start, each window's, and the end of the last gap."""
+
+from evald.config.monitor import Monitor
+from evald.join.changes import Changes
+from evald.state.shelf import Shelf
+from evald.times import NO_TIME
+
+
+class WindowCompleteness:
+    def __init__(self, monitor: Monitor, resumed_at: int, shelf: Shelf) -> None:
+        self._shelf = shelf
+        self.first: int = shelf.get("first", NO_TIME)
+        self.whole_since: int = shelf.get("whole_since", NO_TIME)
+        added = shelf.get("added", {})
+        self.added: dict[str, int] = {
+            w.shape: added.get(w.shape, resumed_at) for w in monitor.windows
+        }
+
+    def record(self, changes: Changes) -> None:
+        if self.first == NO_TIME:
+            arrivals = (changes.predictions.now, changes.outcomes.now)
+            starts = [timed[0] for some in arrivals if len(timed := some[some != NO_TIME])]
+            self.first = int(min(starts, default=NO_TIME))
+
+    def save(self) -> None:
+        for name in ("first", "whole_since", "added"):
+            self._shelf.update(name, getattr(self, name))

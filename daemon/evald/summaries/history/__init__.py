@@ -1,0 +1,1 @@
+"""Each monitor's past, as sums in buckets of minutes, hours and days."""

@@ -1,0 +1,111 @@
+"""Every table at every width. The widths overlap: each holds all that is recent enough for it."""
+
+from evald.config.monitor import Monitor
+from evald.join.changes import Changes
+from evald.state.shelf import Shelf
+from evald.summaries.history.series import Series, Tier
+from evald.summaries.history.sums import Sums, size, stacked
+from evald.summaries.history.tables import FOR_DETECTORS, FOR_PERIODS, Table
+from evald.times import DAY, HOUR, MINUTE, NO_TIME
+
+TIERS = (Tier(MINUTE, 2 * DAY), Tier(HOUR, 400 * DAY), Tier(DAY, None))
+_ROWS_AT_ONCE = 20_000
+
+
+class History:
+    """A replay gives `period_tiers`: it needs just the one that fits its periods, or none."""
+
+    def __init__(
+        self, monitor: Monitor, shelf: Shelf, none: Changes, period_tiers: tuple[Tier, ...] = TIERS
+    ) -> None:
+        self.clock: int = shelf.get("clock", NO_TIME)  # what is too old at this time has gone
+        self._monitor = monitor
+        self._shelf = shelf
+        self._unadded: list[Changes] = []
+        self._has_grown = False
+        self._series: dict[Table, list[Series]] = {}
+        for table in (*FOR_DETECTORS, *(FOR_PERIODS if period_tiers else ())):
+            tiers = TIERS if table in FOR_DETECTORS else period_tiers
+            rows = table.rows(none, monitor)
+            empty = {name: rows[name] for name in ("bucket", *table.keys, "count", *table.sums)}
+            self._series[table] = [
+                Series(table, tier, empty, shelf.under(table.name).under(str(tier.width)))
+                for tier in tiers
+                if table.has_minutes or tier != TIERS[0]
+            ]
+
+    def add(self, changes: Changes) -> None:
+        """With a digest of 0 for each name that is pooled."""
+        self._unadded.append(changes)
+        if sum(map(len, self._unadded)) >= _ROWS_AT_ONCE:
+            self._catch_up()
+
+    def add_rows(self, table: Table, rows: Sums) -> None:
+        """Rows whose `bucket` is an instant."""
+        width = 1
+        for series in self._series[table] if size(rows) else ():
+            rows = series.add(rows | {"bucket": rows["bucket"] // (series.tier.width // width)})
+            width, self._has_grown = series.tier.width, True
+
+    def advance(self, clock: int) -> None:
+        """Lets go of what is too old, so the minutes of a backlog must be read before this."""
+        is_due = clock // HOUR > self.clock // HOUR or self._has_grown
+        self.clock = max(self.clock, clock)
+        if is_due:
+            self._tidy()
+
+    def finest_width(self, table: Table, instant: int) -> int:
+        """That of the narrowest buckets which still reach back to the instant."""
+        tiers = (series.tier for series in self._series[table])
+        return next(tier.width for tier in tiers if instant >= self._oldest(tier))
+
+    def buckets(self, table: Table, width: int, start: int, end: int) -> Sums:
+        """Those of one width that begin in [start, end). `bucket` is then an instant."""
+        self._catch_up()
+        rows = self._at(table, width).read(-(-start // width), -(-end // width))
+        return rows | {"bucket": rows["bucket"] * width}
+
+    def between(self, table: Table, start: int, end: int, widest: int = DAY) -> Sums:
+        """In as few buckets as will do. Each end must be on an edge of its `finest_width`."""
+        widths = [series.tier.width for series in self._series[table]]
+        *finer, width = [width for width in widths if width <= widest] or widths[:1]
+        first, last = -(-start // width) * width, end // width * width
+        if not finer or (first, last) == (start, end):
+            return self.buckets(table, width, start, end)
+        if first >= last:
+            return self.between(table, start, end, finer[-1])
+        before, after = (
+            self.between(table, *span, finer[-1]) for span in [(start, first), (last, end)]
+        )
+        return stacked([before, self.buckets(table, width, first, last), after])
+
+    def next_bucket(self, table: Table, width: int, start: int) -> int | None:
+        """The start of the first bucket with rows, from the one that holds this instant."""
+        self._catch_up()
+        found = self._at(table, width).next_bucket(start // width)
+        return None if found is None else found * width
+
+    def save(self) -> None:
+        self._catch_up()
+        self._tidy()
+        self._shelf.put("clock", self.clock)
+        for series in (each for tiers in self._series.values() for each in tiers):
+            series.save()
+
+    def _at(self, table: Table, width: int) -> Series:
+        return next(series for series in self._series[table] if series.tier.width == width)
+
+    def _oldest(self, tier: Tier) -> int:
+        """A midnight, so that where one width ends the next has an edge."""
+        return 2 * NO_TIME + DAY if tier.kept is None else (self.clock - tier.kept) // DAY * DAY
+
+    def _catch_up(self) -> None:
+        if self._unadded:
+            changes, self._unadded = Changes.in_order(self._unadded), []
+            for table in self._series:
+                self.add_rows(table, table.rows(changes, self._monitor))
+
+    def _tidy(self) -> None:
+        self._has_grown = False
+        for series in (each for tiers in self._series.values() for each in tiers):
+            series.tidy(self._oldest(series.tier) // series.tier.width)

@@ -1,0 +1,109 @@
+"""One table at one width of bucket, as it is stored.
+
+Buckets are kept in pages. A late label changes an old bucket, so new rows first gather in one small
+value, and reach their pages only once there are many. What is read is the sum of the two.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from evald.state.shelf import Shelf
+from evald.summaries.history.bounds import capped, merged
+from evald.summaries.history.sums import Sums, select, size, stacked
+from evald.summaries.history.tables import Table
+
+_RECENT_ROWS = 1024
+_BUCKETS_OF_A_PAGE = 96
+
+
+class Tier(NamedTuple):
+    width: int
+    kept: int | None  # None for ever
+    most_steps: int = 128  # of one sketch for the AUC
+
+
+class Series:
+    def __init__(self, table: Table, tier: Tier, empty: Sums, shelf: Shelf) -> None:
+        self.tier = tier
+        self._table = table
+        self._empty = empty
+        self._shelf = shelf
+        self._pages = set(shelf.get("pages", []))
+        self._recent: Sums = self._load("recent")
+        self._unsaved: dict[str, Sums] = {}
+
+    def add(self, rows: Sums) -> Sums:
+        """Rows whose `bucket` is a number at this width. Returns them merged."""
+        rows = self._merged(rows)
+        self._unsaved["recent"] = self._recent = (
+            self._merged(stacked([self._recent, rows])) if size(self._recent) else rows
+        )
+        return rows
+
+    def read(self, first: int, end: int) -> Sums:
+        """The rows of these buckets, in order."""
+        wanted = range(first // _BUCKETS_OF_A_PAGE, (end - 1) // _BUCKETS_OF_A_PAGE + 1)
+        pages = [self._page(number) for number in sorted(self._pages) if number in wanted]
+        paged = stacked([self._empty, *(_between(page, first, end) for page in pages)])
+        recent = _between(self._recent, first, end)
+        if size(paged) and size(recent):
+            cut = int(paged["bucket"].searchsorted(recent["bucket"][0]))
+            recent = self._merged(stacked([select(paged, slice(cut, None)), recent]))
+            paged = select(paged, slice(cut))
+        return stacked([paged, select(recent, recent["count"] != 0)])
+
+    def next_bucket(self, first: int) -> int | None:
+        """The earliest from this one on that has rows."""
+        pages = sorted(number for number in self._pages if number >= first // _BUCKETS_OF_A_PAGE)
+        parts = (rows["bucket"] for rows in (self._recent, *map(self._page, pages[:2])))
+        found = [at for each in parts for at in each[each.searchsorted(first) :][:1].tolist()]
+        return min(found, default=None)
+
+    def tidy(self, first: int) -> None:
+        """Drops the buckets before this one, and moves the recent rows to their pages if due."""
+        for number in [n for n in self._pages if n < first // _BUCKETS_OF_A_PAGE]:
+            self._put_page(number, self._empty)
+        if size(self._recent) <= _RECENT_ROWS:
+            return
+        recent = _between(self._recent, first, np.iinfo(np.int64).max)
+        for number in np.unique(recent["bucket"] // _BUCKETS_OF_A_PAGE).tolist():
+            own = _between(recent, number * _BUCKETS_OF_A_PAGE, (number + 1) * _BUCKETS_OF_A_PAGE)
+            if number in self._pages:
+                own = self._merged(stacked([self._page(number), own]))
+            self._put_page(number, capped(self._table, select(own, own["count"] != 0)))
+        self._unsaved["recent"] = self._recent = self._empty
+
+    def save(self) -> None:
+        for name, rows in self._unsaved.items():
+            if size(rows):
+                self._shelf.put(name, {key: _narrowed(column) for key, column in rows.items()})
+            else:
+                self._shelf.delete(name)
+        if self._unsaved.keys() - {"recent"}:
+            self._shelf.put("pages", sorted(self._pages))
+        self._unsaved.clear()
+
+    def _merged(self, rows: Sums) -> Sums:
+        return merged(self._table, rows, self.tier.most_steps)
+
+    def _page(self, number: int) -> Sums:
+        return self._unsaved.get(str(number)) or self._load(str(number))
+
+    def _put_page(self, number: int, rows: Sums) -> None:
+        self._unsaved[str(number)] = rows
+        (self._pages.add if size(rows) else self._pages.discard)(number)
+
+    def _load(self, name: str) -> Sums:
+        stored = self._shelf.get(name, self._empty)
+        return {key: stored[key].astype(empty.dtype) for key, empty in self._empty.items()}
+
+
+def _between(rows: Sums, first: int, end: int) -> Sums:
+    return select(rows, slice(*rows["bucket"].searchsorted([first, end])))
+
+
+def _narrowed(column: np.typing.NDArray[np.generic]) -> np.typing.NDArray[np.generic]:
+    if column.dtype != np.int64:
+        return column
+    return column.astype(np.min_scalar_type(-int(np.abs(column).max()) - 1))

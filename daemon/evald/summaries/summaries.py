@@ -1,0 +1,172 @@
+"""All that is kept of one monitor's changes.
+
+What it holds never depends on how the stream was cut into batches, nor on a restart. So small
+batches are gathered, and added in when something is read.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from evald import limits
+from evald.config.monitor import Monitor
+from evald.config.windows import Window
+from evald.join.changes import Changes, Ints, Names, Paired, Predicted
+from evald.state.shelf import Shelf
+from evald.summaries.activity import VersionActivity
+from evald.summaries.cells import CellSums
+from evald.summaries.change_log import ChangeLog
+from evald.summaries.completeness import WindowCompleteness
+from evald.summaries.delays import DelayHistogram
+from evald.summaries.history.history import TIERS, History
+from evald.summaries.history.series import Tier
+from evald.summaries.ledger import Ledger
+from evald.summaries.names import POOL, UNNAMED, NameTable
+from evald.summaries.scorecard import Scorecard
+from evald.summaries.volume import UNLABELLED, Volume
+from evald.summaries.windows.grid import Grid
+from evald.summaries.windows.window import S
+from evald.times import DAY, MINUTE, NO_TIME
+
+_Rows = TypeVar("_Rows", bound=Predicted)
+_ROWS_AT_ONCE = 20_000
+
+
+class Summaries:
+    """`none` is a batch with no rows, at the clock where this process takes over."""
+
+    def __init__(
+        self, monitor: Monitor, shelf: Shelf, none: Changes, period_tiers: tuple[Tier, ...] = TIERS
+    ) -> None:
+        self.clock = none.clock
+        self._monitor = monitor
+        self._shelf = shelf
+        self.ledger = Ledger(shelf.under("ledger"))
+        self.completeness = WindowCompleteness(monitor, self.clock, shelf.under("observed"))
+        self.history = History(monitor, shelf.under("history"), none, period_tiers)
+
+        names = shelf.under("names")
+        self.versions = NameTable(names.under("versions"), limits.VERSIONS, MINUTE, monitor.wait)
+        # A value that came and went by the minute would show only part of its events.
+        self.slice_values = [
+            NameTable(names.under(f"slice:{name}"), limits.SLICE_VALUES, DAY, monitor.wait)
+            for name in monitor.slices
+        ]
+        self.activity = VersionActivity(self.versions, shelf.under("ledger"))
+
+        self._grids: list[Grid[Any]] = []
+        timed = [window for window in monitor.windows if window.pairs is None]
+        reported = [w for w in timed if w.by == "pair" and monitor.default_label is not None]
+        self.scorecards = self._grid(
+            "scorecards", monitor.windows, lambda: Scorecard.empty(monitor, self.versions)
+        )
+        self.volumes = self._grid("volumes", timed, lambda: Volume(monitor))
+        self.delays = self._grid("delays", timed, DelayHistogram)
+        self.reports = self._grid(
+            "reports", reported, lambda: CellSums(lambda rows: rows.version, lambda codes: codes)
+        )
+        self.slices = self._slice_grids()
+
+        self._log = ChangeLog(monitor.slices, shelf.under("changes"))
+        self._unadded = list(self._log.stored())
+
+    def add(self, changes: Changes) -> None:
+        self.ledger.record(changes)
+        self.completeness.record(changes)
+        self._log.add(changes)
+        self._unadded.append(changes)
+        if sum(map(len, self._unadded)) >= _ROWS_AT_ONCE:
+            self.catch_up()
+
+    def advance(self, clock: int) -> None:
+        """It never goes back, so it may be sent ahead of the changes."""
+        self.clock = max(self.clock, clock)
+
+    def catch_up(self) -> None:
+        """Comes before any reading of the windows, the names or the history."""
+        if self._unadded:
+            changes, self._unadded = Changes.in_order(self._unadded), []
+            self.advance(changes.clock)
+            self._admit_names(changes)
+            self._add_to_windows(self._renamed(changes, NameTable.codes))
+            self.history.add(self._renamed(changes, NameTable.unless_pooled))
+            self.activity.record(changes)
+        for grid in self._grids:
+            grid.advance(self.clock)
+
+    def save(self) -> None:
+        self.ledger.save()
+        self.completeness.save()
+        if not self._log.save():
+            self.catch_up()
+            before = self._shelf.staged.bytes_put
+            self.history.save()
+            self.activity.save()
+            for table in (self.versions, *self.slice_values):
+                table.save()
+            for grid in self._grids:
+                grid.save()
+            self._log.clear(self._shelf.staged.bytes_put - before)
+
+    def _grid(self, name: str, windows: list[Window], empty: Callable[[], S]) -> Grid[S]:
+        self._grids.append(Grid(windows, self.versions, self.clock, empty, self._shelf.under(name)))
+        return self._grids[-1]
+
+    def _slice_grids(self) -> list[Grid[CellSums]]:
+        def grid(key: str, values: NameTable) -> Grid[CellSums]:
+            return self._grid(
+                f"slices/{key}",
+                self._monitor.windows,
+                lambda: CellSums(lambda rows: rows.slices[:, 0], values.current),
+            )
+
+        # Hex, as a dimension's name may hold any character.
+        shelf, keys = self._shelf.under("slices"), [d.encode().hex() for d in self._monitor.slices]
+        for dropped in set(shelf.get("dimensions", [])) - set(keys):
+            shelf.under(dropped).clear()
+        shelf.put("dimensions", keys)
+        return list(map(grid, keys, self.slice_values))
+
+    def _admit_names(self, changes: Changes) -> None:
+        made = changes.predictions
+        self.versions.admit(made.version, made.arrival, changes.names)
+        for values, digests in zip(self.slice_values, made.slices.T, strict=True):
+            values.admit(digests, made.arrival, changes.names)
+
+    def _renamed(
+        self, changes: Changes, rename: Callable[[NameTable, Names, Ints], Names]
+    ) -> Changes:
+        def renamed(rows: _Rows) -> _Rows:
+            version = rename(self.versions, rows.version, rows.arrival)
+            slices = np.empty(rows.slices.shape, version.dtype)
+            for column, values in enumerate(self.slice_values):
+                slices[:, column] = rename(values, rows.slices[:, column], rows.arrival)
+            served_by = np.zeros_like(version)
+            if (by_other := rows.served_by != 0).any():
+                others = rename(self.versions, rows.served_by[by_other], rows.arrival[by_other])
+                served_by[by_other] = np.where(others == POOL, UNNAMED, others)
+            return replace(rows, version=version, slices=slices, served_by=served_by)
+
+        reports = renamed(changes.reports)
+        pairs = reports if changes.pairs is changes.reports else renamed(changes.pairs)
+        return replace(
+            changes, predictions=renamed(changes.predictions), reports=reports, pairs=pairs
+        )
+
+    def _add_to_windows(self, changes: Changes) -> None:
+        pairs, reports, clock = changes.pairs, changes.reports, self.clock
+        # Without the slices, stored pairs do not depend on which the config lists.
+        self.scorecards.apply(replace(pairs, slices=pairs.slices[:, :0]), clock)
+        for column, grid in enumerate(self.slices):
+            grid.apply(replace(pairs, slices=pairs.slices[:, [column]]), clock)
+
+        made = Paired.unlabelled(changes.predictions)
+        self.volumes.apply(replace(made, actual=made.actual + UNLABELLED), clock)
+        self.volumes.apply(replace(reports, date=reports.arrival), clock)  # with its prediction
+
+        of_all_versions = replace(reports, version=np.full(len(reports), POOL))
+        self.delays.apply(of_all_versions.where(reports.arrival != NO_TIME), clock)
+        if self.reports.windows:
+            self.reports.apply(of_all_versions.where(reports.is_served), clock)

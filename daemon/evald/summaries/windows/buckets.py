@@ -1,0 +1,102 @@
+"""Numbered buckets of one summary, stored one by one and merged without repeating work."""
+
+from collections.abc import Callable
+from itertools import accumulate, groupby
+from typing import Generic
+
+from evald.join.changes import Ints, Paired
+from evald.state.shelf import Shelf
+from evald.summaries.windows.window import S
+
+# Merges of aligned blocks are remembered, so a change to one bucket costs 16 merges, not 60.
+_BLOCK = 8
+_REMEMBERED = 20
+
+
+class Buckets(Generic[S]):
+    def __init__(self, empty: Callable[[], S], shelf: Shelf) -> None:
+        self._empty = empty
+        self._shelf = shelf
+        self._held: dict[int, S] = {}
+        self._merges: dict[tuple[int, ...], S] = {}  # the least recently used first
+        self._unsaved: set[int] = set()
+        self._uncompacted: set[int] = set()
+        self.revision = 0
+        for number, columns in shelf.committed().items():
+            self._held[int(number)] = summary = empty()
+            summary.restore(columns)
+
+    def numbers(self) -> list[int]:
+        return sorted(self._held)
+
+    def apply(self, numbers: Ints, rows: Paired) -> None:
+        for number, part in rows.grouped(numbers):
+            bucket = self._held[number] if number in self._held else self._open()
+            taken_back = part.sign < 0
+            if not taken_back.all():  # first, since a batch may take back what it adds
+                bucket.add(part.where(~taken_back))
+            if taken_back.any():
+                bucket.take_back(part.where(taken_back))
+            self._set(number, bucket)
+
+    def put(self, number: int, summary: S) -> None:
+        self._set(number, summary.merge(self._held[number]) if number in self._held else summary)
+
+    def pop(self, number: int) -> S:
+        self._note_change(number)
+        return self._held.pop(number)
+
+    def merged(self, numbers: list[int]) -> S:
+        """Of these buckets, in order. The result is for reading only."""
+        if len(numbers) <= 1:
+            return self._held[numbers[0]] if numbers else self._empty()
+        # The last is the one that keeps changing.
+        return self._remembered(numbers, [numbers[:-1], numbers[-1:]])
+
+    def halves(self, numbers: list[int]) -> tuple[S, S]:
+        counts = [0, *accumulate(self._held[number].count for number in numbers)]
+        cut = min(range(len(counts)), key=lambda cut: abs(2 * counts[cut] - counts[-1]))
+        return self.merged(numbers[:cut]), self.merged(numbers[cut:])
+
+    def save(self) -> None:
+        for number in self._unsaved:
+            if number in self._held:
+                self._shelf.put(str(number), self._held[number].to_columns())
+            else:
+                self._shelf.delete(str(number))
+        self._unsaved.clear()
+
+    def _remembered(self, numbers: list[int], parts: list[list[int]] | None = None) -> S:
+        if len(numbers) == 1:
+            return self._held[numbers[0]]
+        merge = self._merges.pop(tuple(numbers), None)
+        if merge is None:
+            first, *others = map(self._remembered, parts or _blocks(numbers))
+            merge = first.merge(*others)
+        self._merges[tuple(numbers)] = merge
+        if len(self._merges) > _REMEMBERED:
+            del self._merges[next(iter(self._merges))]
+        return merge
+
+    def _open(self) -> S:
+        for number in self._uncompacted & self._held.keys():
+            self._held[number].compact()
+        self._uncompacted.clear()
+        return self._empty()
+
+    def _set(self, number: int, summary: S) -> None:
+        self._note_change(number)
+        self._held[number] = summary
+        self._uncompacted.add(number)
+        if summary.count == 0:
+            del self._held[number]
+
+    def _note_change(self, number: int) -> None:
+        self.revision += 1
+        self._unsaved.add(number)
+        self._merges = {key: merge for key, merge in self._merges.items() if number not in key}
+
+
+def _blocks(numbers: list[int]) -> list[list[int]]:
+    blocks = [list(block) for _, block in groupby(numbers, lambda number: number // _BLOCK)]
+    return blocks if len(blocks) > 1 else [[number] for number in numbers]

@@ -1,0 +1,89 @@
+"""One window of a summary for each version and each window in the config."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Generic
+
+from evald.config import windows as config
+from evald.join.changes import Paired
+from evald.state.shelf import Shelf
+from evald.summaries.names import POOL, NameTable
+from evald.summaries.windows.growing import Growing
+from evald.summaries.windows.latest import Latest
+from evald.summaries.windows.sliding import Sliding
+from evald.summaries.windows.window import S, Window
+from evald.times import NO_TIME
+
+
+class Grid(Generic[S]):
+    def __init__(
+        self,
+        windows: Sequence[config.Window],
+        versions: NameTable,
+        resumed_at: int,
+        empty: Callable[[], S],
+        shelf: Shelf,
+    ) -> None:
+        self.windows = windows
+        self._shapes = {window.shape: window for window in windows}
+        self._versions = versions
+        self._empty = empty
+        self._shelf = shelf
+        self._clock = NO_TIME
+        self._folded: list[Window[S]] = []
+        self._rows = {version: self._open(version) for version in shelf.get("versions", [])}
+        # A window that is dropped and later put back must not return with a hole in it.
+        starts = shelf.get("starts", {})
+        for shape in starts.keys() - self._shapes.keys():
+            shelf.under(shape).clear()
+        # A new one ignores older pairs, or it would be asked to take back what it never had.
+        start = NO_TIME if resumed_at == NO_TIME else resumed_at + 1
+        self._starts: dict[str, int] = {shape: starts.get(shape, start) for shape in self._shapes}
+        shelf.put("starts", self._starts)
+
+    def apply(self, rows: Paired, clock: int) -> None:
+        self.advance(clock)  # so that no work goes into buckets that have already passed
+        for version, part in rows.grouped(rows.version):
+            for shape, window in self._row(version).items():
+                window.apply(part.where(part.date >= self._starts[shape]))
+
+    def advance(self, clock: int) -> None:
+        """It never goes back, so it may be sent ahead of the rows."""
+        self._clock = clock = max(self._clock, clock)
+        for row in self._rows.values():
+            for window in row.values():
+                window.advance(clock)
+        for gone in self._rows.keys() - self._versions.names.keys():
+            for shape, window in self._rows.pop(gone).items():
+                self._row(POOL)[shape].absorb(window)
+                self._folded.append(window)
+
+    def occupied(self) -> set[int]:
+        """The versions that have something in some window."""
+        return {v for v, row in self._rows.items() if not all(w.is_empty for w in row.values())}
+
+    def at(self, version: int, window: config.Window) -> Window[S]:
+        return self._row(version)[window.shape]
+
+    def save(self) -> None:
+        for window in [*self._folded, *(w for row in self._rows.values() for w in row.values())]:
+            window.save()
+        self._folded.clear()
+        self._shelf.put("versions", list(self._rows))
+
+    def _row(self, version: int) -> dict[str, Window[S]]:
+        if version not in self._rows:
+            self._rows[version] = self._open(version)
+        return self._rows[version]
+
+    def _open(self, version: int) -> dict[str, Window[S]]:
+        row: dict[str, Any] = {}
+        for shape, window in self._shapes.items():
+            shelf = self._shelf.under(shape).under(str(version))
+            if window.length is not None:
+                row[shape] = Sliding(window, window.length, self._empty, shelf)
+            elif window.pairs is not None:
+                row[shape] = Latest(window.pairs, self._empty, shelf)
+            else:
+                row[shape] = Growing(self._empty, shelf)
+            row[shape].advance(self._clock)
+        return row

@@ -1,1 +1,0 @@
-"""Changes become windows, slices and detectors, and those a snapshot."""
