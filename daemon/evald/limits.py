@@ -3,6 +3,11 @@
 MESSAGE_BYTES = 4 * 2**20
 REQUEST_BYTES = 16 * 2**20
 REQUESTS_IN_FLIGHT = 64
+LEAST_REQUESTS_OF_A_MONITOR = 4  # whatever the others have in flight
+CONNECTIONS = 1024  # or half the limit on open files, if that is less
+BATCH_BYTES = 64 * 2**20  # of a Kafka batch, once unpacked
+BATCH_RECORDS = 500_000
+BATCH_HEADERS = 2_000_000
 NESTING = 200
 ID_LENGTH = 1024
 LABEL_LENGTH = 256

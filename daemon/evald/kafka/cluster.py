@@ -6,15 +6,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from kafka.errors import KafkaError, KafkaTimeoutError
-from kafka.future import Future
+from kafka.errors import KafkaTimeoutError
 from kafka.net import NetworkSelector
 from kafka.protocol.metadata import MetadataRequest
 
 from evald.config.kafka import Kafka
 from evald.kafka.connection import client_options
-from evald.kafka.link import Link
-from evald.kafka.problems import UnreadableError, connection_problem
+from evald.kafka.link import connect
+from evald.kafka.problems import ThrottledError, UnreadableError, connection_problem
 
 TIMEOUT_SECONDS = 10
 _RESPONSE_BYTES = 128 * 2**20
@@ -41,7 +40,7 @@ class Cluster:
         self._kafka = kafka
         self._network: Any = None
         self._options: dict[str, Any] = {}
-        self._links: dict[str, Link] = {}  # by server
+        self._connections: dict[str, Any] = {}  # by server
         self._informant: str | None = None  # the server that last described the cluster
         self._spares: list[str] = []  # in case the bootstrap servers go
 
@@ -84,16 +83,16 @@ class Cluster:
         raise self._give_up(futures)
 
     def close(self) -> None:
-        for link in self._links.values():
-            link.close()
+        for connection in self._connections.values():
+            connection.close()
         if self._network:
             self._network.close()
-        self._network, self._links, self._informant = None, {}, None
+        self._network, self._connections, self._informant = None, {}, None
 
     def _exchange(
         self, requests: Mapping[str, Any], is_settled: Callable[[Collection[Any]], bool]
     ) -> dict[str, Any]:
-        futures = {server: self._send(server, request) for server, request in requests.items()}
+        futures = {s: self._connection(s).send_request(request) for s, request in requests.items()}
         deadline = time.monotonic() + TIMEOUT_SECONDS
         while not all(f.is_done for f in futures.values()) and not is_settled(futures.values()):
             if (left := deadline - time.monotonic()) <= 0:
@@ -101,27 +100,20 @@ class Cluster:
             self._network.poll(timeout_ms=left * 1000)
         return futures
 
-    def _send(self, server: str, request: Any) -> Any:
-        try:
-            return self._connection(server).send_request(request)
-        except KafkaError as error:  # a refused login is remembered, and raised at the next use
-            return Future().failure(error)
-
     def _connection(self, server: str) -> Any:
         if self._network is None:
-            self._options = client_options(self._kafka) | {
-                "receive_message_max_bytes": _RESPONSE_BYTES,
-                "reconnect_backoff_ms": 0,  # the caller sets the pace
-            }
+            self._options = client_options(self._kafka)
+            self._options["receive_message_max_bytes"] = _RESPONSE_BYTES
             self._network = NetworkSelector()
-        if server not in self._links:
-            options = self._options | {"bootstrap_servers": [server]}
-            self._links[server] = Link(self._network, **options)
-        link = self._links[server]
-        [node] = link.cluster.bootstrap_brokers()
-        connection = link.get_connection(node.node_id, refresh_metadata_on_err=False)
-        while connection.paused and not connection.closed:  # by a quota, for as long as it said
+        connection = self._connections.get(server)
+        deadline = time.monotonic() + TIMEOUT_SECONDS
+        while connection and connection.paused and not connection.closed:
+            if time.monotonic() > deadline:  # it stays open: a new one would evade the pause
+                raise ThrottledError(f"the Kafka broker at {server} holds evald back by a quota")
             self._network.poll(timeout_ms=1000)
+        if connection is None or connection.closed:
+            connection = connect(self._network, server, self._options, TIMEOUT_SECONDS)
+            self._connections[server] = connection
         return connection
 
     def _give_up(self, futures: Mapping[str, Any]) -> UnreadableError:

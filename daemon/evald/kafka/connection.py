@@ -10,13 +10,12 @@ from evald.kafka.problems import UnreadableError
 
 
 def client_options(kafka: Kafka) -> dict[str, Any]:
-    """Keyword arguments that every client of kafka-python takes."""
+    """Keyword arguments for a KafkaConnection."""
     # Its debug lines hold the bytes of a login, and its errors repeat at every retry.
     logging.getLogger("kafka").setLevel(logging.CRITICAL + 1)
 
     transport = "SSL" if kafka.tls else "PLAINTEXT"
     options: dict[str, Any] = {
-        "bootstrap_servers": kafka.bootstrap_servers,
         "client_id": "evald",
         "security_protocol": f"SASL_{transport}" if kafka.sasl else transport,
     }

@@ -8,6 +8,7 @@ from kafka import IsolationLevel, OffsetSpec
 from kafka.errors import OffsetOutOfRangeError
 from kafka.protocol.consumer import FetchRequest, ListOffsetsRequest
 
+from evald.kafka.batches import read_batches
 from evald.kafka.cluster import Cluster
 from evald.kafka.partition import Partition, Skip
 from evald.kafka.problems import UnreadableError, check
@@ -15,6 +16,10 @@ from evald.times import wall_clock
 
 _BYTES_FROM_A_BROKER = 8 * 2**20
 _LAST_VERSION_WITH_NAMES = 12
+# With `min_bytes=0` a broker answers at once, unless it has to read from tiered storage. Before
+# Kafka 3.8 it gives that read up after the fetch's wait, and answers with no records.
+_WAIT_MS = 500
+_WAIT_WHEN_BEHIND_MS = 5000
 
 
 def fetch(cluster: Cluster, partitions: Iterable[Partition], bytes_each: int) -> None:
@@ -25,20 +30,23 @@ def fetch(cluster: Cluster, partitions: Iterable[Partition], bytes_each: int) ->
     answers = _ask_leaders(cluster, queue, lambda led: _fetch_request(led, bytes_each))
 
     by_place = {(key, p.index): p for p in queue for key in (p.topic, p.topic_id)}
-    out_of_range = []
+    out_of_range, unanswered = [], set(queue)
     for answer in answers:
         check(answer.error_code, queue[0].topic)
         for topic in answer.responses:
             for part in topic.partitions:
                 partition = by_place[topic.topic or topic.topic_id, part.partition_index]
+                unanswered.discard(partition)
                 if part.error_code == OffsetOutOfRangeError.errno:
                     out_of_range.append(partition)
                     continue
                 check(part.error_code, partition.topic)
                 if part.diverging_epoch and part.diverging_epoch.end_offset >= 0:
-                    partition.skip = _truncation(partition, part.diverging_epoch.end_offset)
+                    _meet_divergence(cluster, partition, part.diverging_epoch.end_offset)
                 else:
                     partition.accept(part, asked_at)
+    for partition in unanswered:  # past a quota, a broker answers for no partition
+        partition.pass_over(asked_at)
     _find_way_back(cluster, out_of_range)
 
 
@@ -58,6 +66,28 @@ def _find_way_back(cluster: Cluster, partitions: Sequence[Partition]) -> None:
             partition.skip = Skip(start, start - partition.offset, why)
         else:
             partition.skip = _truncation(partition, ends[partition])
+
+
+def _meet_divergence(cluster: Cluster, partition: Partition, common_end: int) -> None:
+    """The leader's log does not have the last record read, in the epoch that it was read in."""
+    if common_end < partition.offset:
+        partition.skip = _truncation(partition, common_end)
+        return
+    # It knows nothing of that epoch. Either it has another record in that place, or it copied
+    # the log after compaction had removed every record of the epoch.
+    last = Partition(partition.topic, partition.topic_id, partition.index, partition.offset - 1)
+    last.leader = partition.leader
+    [answer] = _ask_leaders(cluster, [last], lambda led: _fetch_request(led, 1))
+    for part in (part for topic in answer.responses for part in topic.partitions):
+        if part.error_code == OffsetOutOfRangeError.errno:  # retention has removed it
+            partition.seek(partition.offset)
+            return
+        check(part.error_code, partition.topic)
+        batch = next(read_batches(partition.name, part), None)
+        if batch and batch.first_offset <= last.offset:
+            partition.skip = _truncation(partition, common_end)
+        elif batch or part.last_stable_offset <= partition.offset:
+            partition.seek(partition.offset)
 
 
 def _truncation(partition: Partition, end: int) -> Skip:
@@ -85,7 +115,7 @@ def _fetch_request(partitions: list[Partition], bytes_each: int) -> Any:
     return FetchRequest(
         topics=topics,
         isolation_level=IsolationLevel.READ_COMMITTED,
-        max_wait_ms=0,  # so that the answer shows the log as it was when the request left
+        max_wait_ms=_WAIT_WHEN_BEHIND_MS if any(p.is_behind for p in partitions) else _WAIT_MS,
         min_bytes=0,
         max_bytes=_BYTES_FROM_A_BROKER,
         min_version=4,

@@ -1,22 +1,77 @@
-"""A connection that hears a broker's last words."""
+"""A connection to one broker, which hears the broker's last words."""
 
+import socket
+import ssl
+import time
 from typing import Any
 
-from kafka.net import KafkaConnectionManager
+from kafka.errors import KafkaConnectionError
+from kafka.net import KafkaConnection, KafkaSSLTransport, KafkaTCPTransport, create_connection
+
+_SOCKET_OPTIONS = [
+    (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+]
 
 
-class Link(KafkaConnectionManager):  # type: ignore[misc]
-    """A broker refuses a login and hangs up at once. kafka-python drops the bytes that come with
-    the end of a stream, so a wrong password would often read as a broken network.
+def connect(network: Any, server: str, options: dict[str, Any], timeout_seconds: float) -> Any:
+    """Returns at once. Requests wait for the login, and fail with its error."""
+    connection = KafkaConnection(network, node_id=server, **options)
+    deadline = time.monotonic() + timeout_seconds
+
+    async def log_in() -> None:
+        transport = None
+        try:
+            transport = await _transport(network, server, options.get("ssl_context"), deadline)
+            try:
+                await transport.handshake()
+            except OSError as error:
+                raise KafkaConnectionError(f"Handshake failed: {error}") from None
+            connection.connection_made(transport)
+            await connection.initialize(timeout_at=deadline)
+        except Exception as error:
+            connection.close(error)
+        finally:
+            if transport and not connection.connected:
+                transport.abort()
+
+    network.call_soon(log_in)
+    return connection
+
+
+async def _transport(network: Any, server: str, tls: ssl.SSLContext | None, deadline: float) -> Any:
+    host, _, port = server.rpartition(":")
+    host = host.strip("[]")
+    plain = await create_connection(network, host, int(port), _SOCKET_OPTIONS, timeout_at=deadline)
+    if tls:
+        tls.sslsocket_class = _DataFirstTlsSocket
+        return KafkaSSLTransport(network, plain, host=host, ssl_context=tls)
+    data_first = _DataFirstSocket(fileno=plain.detach())
+    data_first.setblocking(False)
+    return KafkaTCPTransport(network, data_first, host=host)
+
+
+class _DataFirstSocket(socket.socket):
+    """A broker refuses a login and hangs up at once. kafka-python reads until the socket would
+    block, and drops all it read if the stream ends first, so a wrong password would often read as
+    a broken network. Here the end of the stream waits for the next round of reads.
     """
 
-    async def _build_transport(self, *args: Any, **kwargs: Any) -> Any:
-        transport = await super()._build_transport(*args, **kwargs)
-        receive = transport._sock_recv
+    _had_data = False
 
-        def data_first() -> tuple[bytes, Exception | None]:
-            data, error = receive()
-            return data, None if data else error  # the next read finds the end again
+    def recv(self, size: int = 1024, flags: int = 0) -> bytes:
+        had_data, self._had_data = self._had_data, False
+        try:
+            data = super().recv(size, flags)
+        except ConnectionError:
+            if not had_data:
+                raise
+            data = b""
+        if had_data and not data:
+            raise BlockingIOError
+        self._had_data = bool(data)
+        return data
 
-        transport._sock_recv = data_first
-        return transport
+
+class _DataFirstTlsSocket(_DataFirstSocket, ssl.SSLSocket):
+    pass

@@ -41,6 +41,7 @@ class Partition:
         self._asked_at = 0
         self._fetched_end = offset
         self._stable_end = offset  # where the oldest open transaction begins, or else the end
+        self._was_passed_over = False
         self._corrupt_reads = 0
         self._stuck_since: int | None = None
 
@@ -52,9 +53,16 @@ class Partition:
     def is_behind(self) -> bool:
         return self.offset < self._stable_end
 
+    @property
+    def is_owed_records(self) -> bool:
+        """If it stands still, the broker is the cause and not an open transaction."""
+        return self.is_behind or self._was_passed_over
+
     def check_progress(self) -> None:
         if self._stuck_since is not None and self._asked_at - self._stuck_since > STUCK_AFTER:
-            why = "the broker sends nothing" if self.is_behind else "a transaction is still open"
+            why = "a transaction is still open"
+            if self.is_owed_records:
+                why = "the broker sends nothing; look at its fetch quota and its tiered storage"
             raise UnreadableError(f"{self.name} cannot be read past offset {self.offset}: {why}")
 
     def epoch_before(self, offset: int) -> int:
@@ -71,9 +79,16 @@ class Partition:
         self.end = self._fetched_end = answer.high_watermark
         self._stable_end = answer.last_stable_offset
         self._asked_at, self.caught_up_at = asked_at, None
+        self._was_passed_over = False
         self._batches = read_batches(self.name, answer)
         if answer.records:
             self.last_served = asked_at
+
+    def pass_over(self, asked_at: int) -> None:
+        """The answer to the fetch that was sent at this time did not mention it."""
+        self._asked_at, self._was_passed_over = asked_at, True
+        if self._stuck_since is None:
+            self._stuck_since = asked_at
 
     def take(self, enough_records: int, enough_bytes: int) -> Records:
         """Whole batches of what was fetched, until there are enough or no more."""
@@ -84,7 +99,7 @@ class Partition:
             if batch is None:
                 self._meet_end()
             elif batch.records is None:
-                self._meet_corruption(batch)
+                self._meet_unreadable(batch)
             elif batch.next_offset > self.offset:
                 fresh = batch.records
                 if batch.first_offset < self.offset:
@@ -96,7 +111,8 @@ class Partition:
 
     def _pass(self, batch: Batch) -> None:
         if batch.epoch != next(reversed(self._epochs.values())):
-            self._epochs[batch.first_offset] = batch.epoch
+            # Compaction may have left a hole before the batch, and the last epoch ended in it.
+            self._epochs[min(self.offset, batch.first_offset)] = batch.epoch
         self.offset = batch.next_offset
         self._corrupt_reads, self._stuck_since = 0, None
 
@@ -108,13 +124,13 @@ class Partition:
         elif self._stuck_since is None:
             self._stuck_since = self._asked_at
 
-    def _meet_corruption(self, batch: Batch) -> None:
-        """The damage may have happened on the way, so the batch is first fetched again."""
+    def _meet_unreadable(self, batch: Batch) -> None:
+        """Damage may have happened on the way, so the batch is first fetched again."""
         self._batches = None
         self._corrupt_reads += 1
-        if self._corrupt_reads >= _READS_OF_A_CORRUPT_BATCH:
+        if batch.excess or self._corrupt_reads >= _READS_OF_A_CORRUPT_BATCH:
             after = max(min(batch.next_offset, self.end), self.offset + 1)
-            self.skip = Skip(after, after - self.offset, "a batch is corrupt")
+            self.skip = Skip(after, after - self.offset, f"a batch {batch.excess or 'is corrupt'}")
 
 
 def partitions_of(topic: Topic) -> list[Partition]:

@@ -9,6 +9,10 @@ class UnreadableError(EvaldError):
     """Trying again later may succeed. The message never holds a secret."""
 
 
+class ThrottledError(UnreadableError):
+    """A broker has asked for a long pause."""
+
+
 def connection_problem(server: str, error: Exception) -> UnreadableError:
     if isinstance(error, UnreadableError):
         return error

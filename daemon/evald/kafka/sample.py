@@ -1,16 +1,22 @@
 """A look at a topic that joins no group and moves no offset."""
 
-from contextlib import closing
+import logging
+import time
+from contextlib import closing, suppress
 
 from evald.config.kafka import Kafka
 from evald.kafka.cluster import Cluster
 from evald.kafka.fetching import earliest_offsets, end_offsets, fetch
 from evald.kafka.partition import Partition, partitions_of
-from evald.kafka.problems import check
+from evald.kafka.problems import ThrottledError, UnreadableError, check
 from evald.records import Records
+
+log = logging.getLogger(__name__)
 
 _FETCH_BYTES = 2**20
 _UNPACKED_BYTES = 16 * 2**20
+_RETRY_SECONDS = 0.1
+PATIENCE_SECONDS = 60
 
 
 def sample_topic(kafka: Kafka, topic: str, most: int, *, newest: bool = True) -> list[Records]:
@@ -53,13 +59,31 @@ def _read_from(
     partition.seek(offset)
     while most > 0 and partition.offset < end:
         offset = partition.offset
-        fetch(cluster, [partition], _FETCH_BYTES)
-        if records := partition.take(most, _UNPACKED_BYTES):
+        if records := _next_records(cluster, partition, most):
             found.append(_first(most, records))
             most -= len(records)
-        if partition.offset == offset:  # at an open transaction, or at damage
+        if skip := partition.skip:
+            log.warning("gap in %s at offset %d: %s", partition.name, partition.offset, skip.why)
+            partition.seek(skip.to_offset)
+        if partition.offset <= offset:  # at an open transaction, or the log was truncated
             break
     return found
+
+
+def _next_records(cluster: Cluster, partition: Partition, most: int) -> Records:
+    """Under a quota, or from tiered storage, a fetch in mid-log can bring nothing."""
+    offset, deadline = partition.offset, time.monotonic() + PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(ThrottledError):
+            fetch(cluster, [partition], _FETCH_BYTES)
+            records = partition.take(most, _UNPACKED_BYTES)
+            if partition.offset > offset or partition.skip or not partition.is_owed_records:
+                return records
+        time.sleep(_RETRY_SECONDS)
+    raise UnreadableError(
+        f"{partition.name} has records, but its broker sent none in {PATIENCE_SECONDS} seconds: "
+        "look at its fetch quota for the client `evald`, and at its tiered storage"
+    )
 
 
 def _first(count: int, records: Records) -> Records:
