@@ -6,16 +6,16 @@ Each monitor has a thread and connections of its own, so that its troubles hold 
 import gc
 import logging
 import os
-import pickle
 import signal
+import socket
 import sys
 import threading
 from contextlib import suppress
-from multiprocessing.connection import Connection
 from queue import Queue
 
 from evald import logs
 from evald.kafka.feed.group import OffsetCopier
+from evald.kafka.feed.pipe import pack, wait_for_message
 from evald.kafka.feed.reader import MonitorReader
 
 log = logging.getLogger("evald.kafka.feed")
@@ -23,9 +23,10 @@ log = logging.getLogger("evald.kafka.feed")
 _LAST_COPY_SECONDS = 1
 
 
-def main(pipe: Connection) -> None:
+def main(pipe: socket.socket) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # systemd sends it to the parent as well
-    config, bookmarks, log_settings = pipe.recv()
+    messages = pipe.makefile("rb")
+    config, bookmarks, log_settings = wait_for_message(messages)
     logs.configure(**log_settings)
     threading.excepthook = _die
     gc.freeze()
@@ -41,19 +42,19 @@ def main(pipe: Connection) -> None:
     copier.start()
     with suppress(EOFError, OSError):
         while True:
-            copier.durable = pipe.recv()
+            copier.durable = wait_for_message(messages)
     copier.finish(_LAST_COPY_SECONDS)
 
 
 def _read(reader: MonitorReader, outbox: Queue[bytes]) -> None:
     for delivery in reader.deliveries():
-        outbox.put(pickle.dumps(delivery, pickle.HIGHEST_PROTOCOL))
+        outbox.put(pack(delivery))
 
 
-def _send(outbox: Queue[bytes], pipe: Connection) -> None:
+def _send(outbox: Queue[bytes], pipe: socket.socket) -> None:
     with suppress(OSError):  # the parent is gone, as the main thread will see
         while True:
-            pipe.send_bytes(outbox.get())
+            pipe.sendall(outbox.get())
 
 
 def _die(failure: threading.ExceptHookArgs) -> None:
@@ -63,7 +64,7 @@ def _die(failure: threading.ExceptHookArgs) -> None:
 
 if __name__ == "__main__":
     try:
-        main(Connection(int(sys.argv[1])))
+        main(socket.socket(fileno=int(sys.argv[1])))
     except EOFError:
         pass  # the parent died before it said what to read
     except Exception:
