@@ -7,6 +7,7 @@ import httpx
 
 from evald.config.root import Config
 from evald.service.inbox import Inbox
+from evald.service.pulse import Pulse
 from evald.service.web import WebServer
 from evald.snapshot import Snapshot
 from tests.servers.programs import eventually
@@ -27,7 +28,9 @@ class Rig(contextlib.ExitStack):
         super().__init__()
         self.snapshot = snapshot or Snapshot([])
         self.inbox = Inbox()
-        self.server = WebServer(config or configure(), lambda: self.snapshot, self.inbox, history)
+        self.server = WebServer(
+            config or configure(), lambda: self.snapshot, self.inbox, Pulse(), history
+        )
         self.stored = []
         self._verify = verify
 

@@ -17,6 +17,7 @@ from evald.errors import EvaldError
 from evald.feed import Bookmark, Feed
 from evald.service.inbox import Inbox, StoppedError
 from evald.service.monitoring import Monitoring
+from evald.service.pulse import Pulse
 from evald.service.web import WebServer
 from evald.snapshot import Metric, Snapshot
 from evald.state.shelf import Shelf
@@ -49,7 +50,7 @@ def serve(
             feed.start(daemon.bookmarks())
             running.enter_context(closing(feed))
         history = daemon.catch_up(history_every) if history_every else []
-        server = WebServer(config, lambda: daemon.latest, daemon.inbox, history=history)
+        server = WebServer(config, lambda: daemon.latest, daemon.inbox, daemon.pulse, history)
         running.enter_context(server)
         log.info("listening on %s", server.address)
         gc.freeze()  # spares the collector all that was imported
@@ -60,6 +61,7 @@ def serve(
 class Daemon:
     def __init__(self, config: Config, store: Store, feed: Feed | None) -> None:
         self.inbox = Inbox()
+        self.pulse = Pulse()
         self.stopping = False
         self._root = Shelf(store)
         self._feed = feed
@@ -105,6 +107,7 @@ class Daemon:
                 request.set_exception(StoppedError(why))
 
     def _take_input(self) -> None:
+        self.pulse.beat()
         if self._feed is None:
             self.inbox.wait(_IDLE_SECONDS)
         elif delivery := self._feed.poll(
@@ -146,6 +149,7 @@ class Daemon:
         for monitor in self._monitors.values():
             monitor.save()
         self._root.commit()
+        self.pulse.beat()
 
     def _snapshot(self) -> Snapshot:
         monitors = self._monitors.values()

@@ -1,6 +1,7 @@
 """HTTP input: a request is answered 200 only once its events are durable."""
 
 import asyncio
+from contextlib import nullcontext
 from typing import Any
 
 from starlette.exceptions import HTTPException
@@ -15,11 +16,13 @@ from evald.decode.registry import RegistryUnavailableError
 from evald.service.inbox import BehindError, Inbox, StoppedError
 from evald.service.web.access import check_writer
 from evald.service.web.body import TooManyRecordsError, read_request
+from evald.service.web.slots import NoSlotError, Slots
 from evald.times import wall_clock
 
 BODY_SECONDS = 30.0
 REJECTIONS_LISTED = 1000
 
+_LARGE_BYTES = 2**20
 _RETRY = {"Retry-After": "1"}
 
 
@@ -27,34 +30,32 @@ class Intake:
     def __init__(self, config: Config, inbox: Inbox, token: bytes | None) -> None:
         self._inbox = inbox
         self._token = token
-        self._in_flight = 0
-        # One body at a time bounds the memory, and more threads would only share the GIL.
-        self._decoding = asyncio.Lock()
+        # Bodies take turns to be decoded, which bounds the memory. Only the large ones of other
+        # monitors wait for one that is slow, as it is when the schema registry hangs.
+        self._turns = {name: asyncio.Lock() for name in config.monitors}
+        self._large_turn = asyncio.Lock()
         self._decoders: dict[tuple[str, str], list[Decoder]] = {}
         for name, monitor in config.monitors.items():
             for stream, source in monitor.sources:
                 if source.http:
                     decoder = Decoder(monitor, stream, source, config.schema_registry)
                     self._decoders.setdefault((name, stream), []).append(decoder)
+        self._slots = Slots(len({name for name, _ in self._decoders}))
 
     async def post(self, request: Request) -> Response:
         check_writer(request.headers, self._token)
         monitor, stream = request.path_params["monitor"], request.path_params["stream"]
         if (monitor, stream) not in self._decoders:
             raise HTTPException(404, "no source with `http: true` is configured at this path")
-        if self._in_flight >= limits.REQUESTS_IN_FLIGHT:
-            raise HTTPException(429, f"{self._in_flight} requests are in flight already", _RETRY)
-        self._in_flight += 1
         try:
-            events = await self._deliver(request, monitor, stream)
+            with self._slots.taken_by(monitor):
+                events = await self._deliver(request, monitor, stream)
         except TooManyRecordsError as error:
             raise HTTPException(413, str(error)) from error
-        except BehindError as error:
+        except (NoSlotError, BehindError) as error:
             raise HTTPException(429, str(error), _RETRY) from error
         except (StoppedError, RegistryUnavailableError) as error:
             raise HTTPException(503, str(error), _RETRY) from error
-        finally:
-            self._in_flight -= 1
         return JSONResponse(_receipt(events, stream))
 
     async def _deliver(self, request: Request, monitor: str, stream: str) -> Events:
@@ -66,7 +67,8 @@ class Intake:
             decoders = self._decoders[monitor, stream]
             return Events.concatenate([decoder.decode(records, arrival) for decoder in decoders])
 
-        async with self._decoding:
+        large_turn = self._large_turn if len(body) > _LARGE_BYTES else nullcontext()
+        async with self._turns[monitor], large_turn:
             events = await asyncio.to_thread(decode)
         await asyncio.wrap_future(self._inbox.submit(monitor, events, arrival))
         return events

@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from prometheus_client import ProcessCollector, generate_latest
@@ -14,6 +14,7 @@ from starlette.routing import Route
 from evald.config.root import Config
 from evald.export import json_report, page, prometheus
 from evald.export.page.history import History
+from evald.service.pulse import Pulse
 from evald.snapshot import Snapshot
 
 _HEADERS = {
@@ -25,10 +26,13 @@ _HEADERS = {
 
 
 class Readings:
-    def __init__(self, config: Config, latest: Callable[[], Snapshot], history: History) -> None:
+    def __init__(
+        self, config: Config, latest: Callable[[], Snapshot], history: History, pulse: Pulse
+    ) -> None:
         self._config = config
         self._latest = latest
         self._history = history
+        self._pulse = pulse
         self._process = ProcessCollector(registry=None)
         self._rendering = threading.Lock()
         self._rendered: tuple[Snapshot | None, bytes] = (None, b"")
@@ -44,12 +48,12 @@ class Readings:
         ]
 
     async def _health(self, _: Request) -> Response:
-        return PlainTextResponse("ok\n", headers=_HEADERS)
+        stuck = self._pulse.problem
+        return _probe([stuck] if stuck else [], "ok")
 
     async def _readiness(self, _: Request) -> Response:
-        problems = self._latest().problems
-        text = "".join(f"{line}\n" for line in problems or ["ready"])
-        return PlainTextResponse(text.encode(errors="replace"), 503 if problems else 200, _HEADERS)
+        stuck = self._pulse.problem
+        return _probe([stuck] if stuck else self._latest().problems, "ready")
 
     def _metrics(self, _: Request) -> Response:
         with self._rendering:
@@ -80,6 +84,11 @@ class Readings:
         snapshot = self._latest()
         wanted = [m for m in snapshot.monitors if m.name == request.query_params.get("monitor")]
         return replace(snapshot, monitors=wanted or snapshot.monitors[:1])
+
+
+def _probe(problems: Sequence[str], all_is_well: str) -> Response:
+    text = "".join(f"{line}\n" for line in problems or [all_is_well])
+    return PlainTextResponse(text.encode(errors="replace"), 503 if problems else 200, _HEADERS)
 
 
 def _respond(body: str | bytes, media_type: str) -> Response:

@@ -22,7 +22,9 @@ from evald.config.root import Address, Config
 from evald.errors import EvaldError
 from evald.export.page.history import FINEST_STEP, History
 from evald.service.inbox import Inbox
+from evald.service.pulse import Pulse
 from evald.service.web.access import KnownHosts, read_token
+from evald.service.web.connections import Connections, Listener
 from evald.service.web.intake import Intake
 from evald.service.web.readings import Readings
 from evald.snapshot import Snapshot
@@ -41,11 +43,14 @@ class WebServer:
         config: Config,
         latest: Callable[[], Snapshot],
         inbox: Inbox,
+        pulse: Pulse,
         history: Sequence[Snapshot] = (),
     ) -> None:
         self._config = config
         self._latest = latest
         self._inbox = inbox
+        self._pulse = pulse
+        self._connections = Connections()
         self._history = History(config)
         for snapshot in history:
             self._history.record(snapshot)
@@ -59,7 +64,7 @@ class WebServer:
         try:
             family, _, _, _, place = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
             self._server = self._build(ipaddress.ip_address(place[0]).is_loopback)
-            listener = socket.create_server(place, family=family)
+            listener = Listener(socket.create_server(place, family=family), self._connections)
         except OSError as error:
             cause = error.strerror
             raise EvaldError(f"cannot listen on {self._config.listen}: {cause}") from error
@@ -103,12 +108,15 @@ class WebServer:
                 "set `http.token` or `http.token_file`, or listen on 127.0.0.1"
             )
         intake = Intake(config, self._inbox, token)
-        middleware = [Middleware(GZipMiddleware, compresslevel=1)]
+        middleware = [
+            Middleware(self._connections.watching),
+            Middleware(GZipMiddleware, compresslevel=1),
+        ]
         if on_loopback or config.http.hosts:
             middleware.append(Middleware(KnownHosts, [config.listen.host, *config.http.hosts]))
         return Starlette(
             routes=[
-                *Readings(config, self._latest, self._history).routes(),
+                *Readings(config, self._latest, self._history, self._pulse).routes(),
                 Route("/v1/{monitor}/{stream}", intake.post, methods=["POST"]),
             ],
             middleware=middleware,

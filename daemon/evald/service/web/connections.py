@@ -1,0 +1,108 @@
+"""A bound on open connections, so that clients cannot take the files that the state needs.
+
+At the bound, the connection that has been idle longest makes way for the new one. Refusing the new
+one would let idle clients shut out scrapes and probes. The bound is kept where connections are
+accepted, since uvicorn's own `limit_concurrency` counts only those that go on to send a request.
+"""
+
+import logging
+import math
+import resource
+import socket
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from evald import limits
+
+log = logging.getLogger(__name__)
+
+_CLOSING_AT_ONCE = 16
+_LOG_EVERY_SECONDS = 60
+
+
+class _Connection(socket.socket):
+    on_close: Callable[[], None]
+
+    def close(self) -> None:
+        self.on_close()
+        super().close()
+
+
+class Connections:
+    """For the server's thread only."""
+
+    def __init__(self) -> None:
+        files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+        unlimited = files == resource.RLIM_INFINITY
+        self._most = limits.CONNECTIONS if unlimited else min(limits.CONNECTIONS, files // 2)
+        # By the addresses of both ends, the least recently used first.
+        self._open: dict[Any, _Connection] = {}
+        self._requests: dict[Any, Scope] = {}  # those being answered
+        self._closing: set[_Connection] = set()
+        self._logged_at = -math.inf
+
+    @property
+    def can_accept(self) -> bool:
+        """The event loop takes a few turns to close a connection that was shut down."""
+        return len(self._closing) < _CLOSING_AT_ONCE
+
+    def admit(self, accepted: socket.socket, client: Any) -> socket.socket:
+        ends = (client[:2], accepted.getsockname()[:2])
+        if ends in self._open:  # the client has reset it, and used its port again
+            self._shut_down(ends)
+        elif len(self._open) >= self._most:
+            self._make_way()
+        connection = self._open[ends] = _Connection(fileno=accepted.detach())
+        connection.on_close = lambda: self._forget(ends, connection)
+        return connection
+
+    def watching(self, app: ASGIApp) -> ASGIApp:
+        """Middleware that tells which connections are in use."""
+
+        async def watched(scope: Scope, receive: Receive, send: Send) -> None:
+            ends = (scope["client"], scope["server"])
+            self._requests[ends] = scope
+            try:
+                await app(scope, receive, send)
+            finally:
+                if self._requests.get(ends) is scope:
+                    del self._requests[ends]
+                if ends in self._open:
+                    self._open[ends] = self._open.pop(ends)
+
+        return watched
+
+    def _make_way(self) -> None:
+        idle = (ends for ends in self._open if ends not in self._requests)
+        self._shut_down(next(idle, None) or next(iter(self._open)))
+        if time.monotonic() - self._logged_at >= _LOG_EVERY_SECONDS:
+            self._logged_at = time.monotonic()
+            message = "%d HTTP connections are open, which is the limit: closing the longest idle"
+            log.warning(message, self._most)
+
+    def _shut_down(self, ends: Any) -> None:
+        connection = self._open.pop(ends)
+        self._closing.add(connection)
+        with suppress(OSError):  # the client has just gone
+            connection.shutdown(socket.SHUT_RDWR)
+
+    def _forget(self, ends: Any, connection: _Connection) -> None:
+        self._closing.discard(connection)
+        if self._open.get(ends) is connection:
+            del self._open[ends]
+
+
+class Listener(socket.socket):
+    def __init__(self, bound: socket.socket, connections: Connections) -> None:
+        super().__init__(fileno=bound.detach())
+        self._connections = connections
+
+    def accept(self) -> tuple[socket.socket, Any]:
+        if not self._connections.can_accept:
+            raise BlockingIOError
+        accepted, client = super().accept()
+        return self._connections.admit(accepted, client), client
