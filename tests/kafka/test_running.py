@@ -1,14 +1,9 @@
 """`evald run` on a healthy broker: its two processes, its consumer group, and mixed topics."""
 
-from contextlib import closing
-
-import psutil
 from kafka import TopicPartition
 
-from evald.config.root import Config
-from evald.kafka.feed import KafkaFeed, parent
 from tests.decode.registry_stand_in import StandIn, avro, framed
-from tests.kafka.reading import START, config, labels, monitor, scores
+from tests.kafka.reading import config, labels, monitor, scores
 from tests.kafka.running import (
     caught_up,
     clock,
@@ -75,25 +70,6 @@ def test_a_reader_that_dies_is_replaced_until_it_keeps_dying(kafka, tmp_path):
         soon(kill_readers)
         assert evald.process.returncode == 1
         assert "the process that reads Kafka keeps dying" in evald.log
-
-
-def test_a_reader_that_falls_silent_is_not_reported_as_healthy(kafka, monkeypatch):
-    feed = KafkaFeed(Config.model_validate(config(kafka, m=monitor(kafka.create_topic()))))
-
-    def source_up():
-        delivery = feed.poll(1)
-        return delivery and [sample.value for sample in delivery.health], delivery.problem
-
-    others = psutil.Process().children()
-    feed.start({"m": START})
-    with closing(feed):
-        [reader] = set(psutil.Process().children()) - set(others)
-        soon(lambda: source_up() == ([1, 0], None))
-        monkeypatch.setattr(parent, "SILENCE_SECONDS", 1)
-        reader.suspend()
-        soon(lambda: source_up() == ([0], "the process that reads Kafka has fallen silent"))
-        reader.resume()
-        soon(lambda: source_up() == ([1, 0], None))
 
 
 def test_topics_may_be_shared_and_a_monitor_in_trouble_holds_up_no_other(kafka, tmp_path):

@@ -1,4 +1,4 @@
-"""Apache Kafka as one KRaft node, from jars that Maven fetches once."""
+"""Apache Kafka as one KRaft node or three, from jars that Maven fetches once."""
 
 import fcntl
 import hashlib
@@ -6,7 +6,8 @@ import json
 import os
 import subprocess
 import uuid
-from contextlib import closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
@@ -45,25 +46,25 @@ _PROPERTIES = {
 }
 
 
-def jars():
+def jars(pom=_POM):
     """The folder of jars. It is cached outside the tree, under the digest of the pom."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "evald-tests"
-    folder = cache / f"kafka-{hashlib.sha256(_POM.read_bytes()).hexdigest()[:12]}"
+    folder = cache / f"kafka-{hashlib.sha256(pom.read_bytes()).hexdigest()[:12]}"
     cache.mkdir(parents=True, exist_ok=True)
     with (cache / "kafka.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not folder.exists():
             partial = folder.with_suffix(".partial")
-            options = ["--batch-mode", "--quiet", f"--file={_POM}", "-DincludeScope=runtime"]
+            options = ["--batch-mode", "--quiet", f"--file={pom}", "-DincludeScope=runtime"]
             command = [require("mvn"), *options, f"-DoutputDirectory={partial}", _COPY_JARS]
             subprocess.run(command, check=True)
             partial.rename(folder)
     return folder
 
 
-def java(main_class, *arguments):
+def java(main_class, *arguments, pom=_POM):
     """The command that runs one of Kafka's classes, such as its tools."""
-    return [require("java"), *_QUICK_JVM, "-cp", f"{jars()}/*", main_class, *arguments]
+    return [require("java"), *_QUICK_JVM, "-cp", f"{jars(pom)}/*", main_class, *arguments]
 
 
 class Broker(Server):
@@ -73,12 +74,14 @@ class Broker(Server):
     are added to the broker's own. Any other property replaces the default.
     """
 
+    pom = _POM
+
     def __init__(self, folder, extra_properties=None, format_args=()):
         super().__init__(folder, "kafka")
         self.bootstrap = self.address
         self._format_args = format_args
         self._starts_logged = 0
-        controller = f"{HOST}:{free_port()}"
+        self.controller = controller = f"{HOST}:{free_port()}"
         self.properties = _PROPERTIES | {
             "log.dirs": self.folder / "data",
             "controller.quorum.voters": f"1@{controller}",
@@ -89,14 +92,14 @@ class Broker(Server):
             self.properties[key] = f"{self.properties[key]},{value}" if key in _LISTS else value
 
     def command(self):
-        return java("kafka.Kafka", "server.properties")
+        return java("kafka.Kafka", "server.properties", pom=self.pom)
 
     def launch(self):
         lines = (f"{key}={value}\n" for key, value in self.properties.items())
         (self.folder / "server.properties").write_text("".join(lines))
         if not (self.folder / "data" / "meta.properties").exists():
             options = ["-t", _CLUSTER_ID, "-c", "server.properties", *self._format_args]
-            command = java("kafka.tools.StorageTool", "format", *options)
+            command = java("kafka.tools.StorageTool", "format", *options, pom=self.pom)
             done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
             assert done.returncode == 0, done.stdout + done.stderr
         process = super().launch()
@@ -119,11 +122,11 @@ class Broker(Server):
         options = {"enable_auto_commit": False} | options
         return closing(KafkaConsumer(bootstrap_servers=self.bootstrap, **options))
 
-    def create_topic(self, partitions=1, *, name=None, **topic_config):
+    def create_topic(self, partitions=1, *, name=None, replicas=1, **topic_config):
         """Returns its name. `retention_ms=1` sets `retention.ms`."""
         name = name or f"topic-{uuid.uuid4().hex[:12]}"
         configs = {key.replace("_", "."): str(value) for key, value in topic_config.items()}
-        topic = {"num_partitions": partitions, "replication_factor": 1, "configs": configs}
+        topic = {"num_partitions": partitions, "replication_factor": replicas, "configs": configs}
         with self.admin() as admin:
             admin.create_topics({name: topic}, wait_for_metadata=True)
         return name
@@ -159,6 +162,41 @@ class Broker(Server):
             producer.flush(timeout=120)
             for receipt in receipts:
                 receipt.get(timeout=0)
+
+
+class TieredBroker(Broker):
+    """Kafka 3.7, with a folder for its remote storage."""
+
+    pom = _POM.with_name("pom-tiered.xml")
+
+    def __init__(self, folder):
+        storage = "org.apache.kafka.server.log.remote.storage.LocalTieredStorage"
+        properties = {
+            "remote.log.storage.system.enable": "true",
+            "remote.log.storage.manager.class.name": storage,
+            "remote.log.metadata.manager.listener.name": "PLAINTEXT",
+            "remote.log.manager.task.interval.ms": 500,
+            "rlmm.config.remote.log.metadata.topic.replication.factor": 1,
+            "rlmm.config.remote.log.metadata.topic.num.partitions": 1,
+            "rsm.config.dir": Path(folder).absolute() / "remote",
+        }
+        super().__init__(folder, properties)
+
+
+@contextmanager
+def three_brokers(folder, extra_properties=None):
+    """Nodes 1 to 3 of one cluster. Each is a controller too, so one at a time may be down."""
+    brokers = [
+        Broker(folder / str(node), {"node.id": node} | (extra_properties or {}))
+        for node in (1, 2, 3)
+    ]
+    voters = ",".join(f"{node}@{broker.controller}" for node, broker in enumerate(brokers, 1))
+    for broker in brokers:
+        broker.properties["controller.quorum.voters"] = voters
+    with ExitStack() as running:
+        with ThreadPoolExecutor(3) as starting:  # none is ready until it has a quorum
+            list(starting.map(running.enter_context, brokers))
+        yield brokers
 
 
 def _as_bytes(value):

@@ -22,6 +22,7 @@ _PROVIDERS = {
     "kustomize": "kustomize, from its makers or conda-forge",
     "mvn": "the Debian package maven",
     "node": "the Debian package nodejs",
+    "prlimit": "the Debian package util-linux",
     "promtool": "the Debian package prometheus",
     "systemd-analyze": "the Debian package systemd",
 }

@@ -107,7 +107,7 @@ class KafkaFeed:
 
     def _is_silent(self, name: str) -> bool:
         """Each child gets twice as long as the last, so that work that is only slow gets done."""
-        patience = SILENCE_SECONDS << self._silences[name]
+        patience = SILENCE_SECONDS * 2.0 ** self._silences[name]
         return self._listened_seconds - self._heard_at[name] > patience
 
     def _tell_durable(self) -> None:

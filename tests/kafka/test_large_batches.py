@@ -1,0 +1,151 @@
+"""Batches that are small on the broker and huge once unpacked."""
+
+import gzip
+import resource
+import struct
+import sys
+from contextlib import closing
+from types import SimpleNamespace
+
+import cramjam
+import lz4.frame
+import pytest
+import zstandard
+from confluent_kafka import Producer
+from kafka.codec import snappy_encode
+from kafka.protocol.producer import ProduceRequest
+from kafka.record.default_records import DefaultRecordBatch
+from kafka.record.util import calc_crc32c, encode_varint
+
+from evald import limits
+from evald.config.kafka import Kafka
+from evald.kafka.batches import read_batches
+from evald.kafka.cluster import Cluster
+from evald.kafka.sample import sample_topic
+from tests.kafka.reading import Reading, config, digests, monitor, now_ms, scores
+from tests.kafka.running import reader_of, readiness, scrape_when, total
+from tests.servers.evald import Evald
+
+ZSTD = 4
+CODECS = {
+    "gzip": (1, lambda data: gzip.compress(data, 1)),
+    "snappy": (2, lambda data: bytes(cramjam.snappy.compress_raw(data))),
+    "snappy in blocks": (2, snappy_encode),
+    "lz4": (3, lz4.frame.compress),
+    "zstd": (ZSTD, zstandard.compress),
+}
+
+
+def varints(*numbers):
+    encoded = bytearray()
+    for number in numbers:
+        encode_varint(number, encoded.append)
+    return bytes(encoded)
+
+
+def record(value, offset=0, headers=0):
+    body = varints(0, 0, offset, -1, len(value)) + value + varints(headers) + b"\0\1" * headers
+    return varints(len(body)) + body
+
+
+def batch(codec, packed, records=1):
+    now = now_ms()
+    checked = struct.pack(">hiqqqhii", codec, records - 1, now, now, -1, -1, -1, records) + packed
+    length = DefaultRecordBatch.ATTRIBUTES_OFFSET - 12 + len(checked)
+    return struct.pack(">qiibI", 0, length, 0, 2, calc_crc32c(checked)) + checked
+
+
+def read(stored):
+    [only] = read_batches("t/0", SimpleNamespace(records=stored, aborted_transactions=None))
+    return only
+
+
+def bomb(records=900):
+    """A megabyte a record. It is never whole in this process either."""
+    packer = zstandard.ZstdCompressor().compressobj()
+    pieces = [packer.compress(record(bytes(10**6), offset)) for offset in range(records)]
+    return batch(ZSTD, b"".join(pieces) + packer.flush(), records)
+
+
+def append(kafka, topic, stored):
+    kind = ProduceRequest.TopicProduceData
+    data = kind(name=topic, partition_data=[kind.PartitionProduceData(index=0, records=stored)])
+    request = ProduceRequest(acks=1, timeout_ms=60_000, topic_data=[data], max_version=11)
+    with closing(Cluster(Kafka(bootstrap_servers=kafka.bootstrap))) as cluster:
+        [answer] = cluster.ask({kafka.bootstrap: request}).values()
+    assert answer.responses[0].partition_responses[0].error_code == 0
+
+
+@pytest.mark.parametrize("name", CODECS)
+def test_every_codec_stops_at_the_limit(name, monkeypatch):
+    codec, compress = CODECS[name]
+    value = b"x" * 10**6
+    stored = batch(codec, compress(record(value)))
+    monkeypatch.setattr(limits, "BATCH_BYTES", len(record(value)))
+    assert [r.value for r in read(stored).records] == [value]
+    monkeypatch.setattr(limits, "BATCH_BYTES", limits.BATCH_BYTES - 1)
+    assert read(stored)[3:] == (None, f"unpacks to more than {limits.BATCH_BYTES:,} bytes")
+
+
+@pytest.mark.parametrize("name", CODECS)
+def test_a_batch_that_its_codec_cannot_read_is_corrupt(name):
+    codec, compress = CODECS[name]
+    assert read(batch(codec, compress(record(bytes(range(256))))[:-20]))[3:] == (None, None)
+
+
+def test_snappy_is_not_believed_about_the_memory_that_it_needs():
+    assert "unpacks to more" in read(batch(2, b"\xff\xff\xff\xff\x0f" + bytes(10))).excess
+
+
+def test_records_and_headers_are_counted_before_they_become_objects():
+    count = limits.BATCH_RECORDS + 1
+    crowded = batch(ZSTD, zstandard.compress(record(b"") * count), count)
+    assert read(crowded).excess == "has more than 500,000 records"
+
+    def with_headers(count):
+        records = record(b"x" * 10**6, headers=1) + record(b"", 1, headers=count - 1)
+        return read(batch(ZSTD, zstandard.compress(records), 2))
+
+    assert len(with_headers(limits.BATCH_HEADERS).records) == 2
+    assert with_headers(limits.BATCH_HEADERS + 1).excess == "has more than 2,000,000 headers"
+
+
+@pytest.mark.parametrize("codec", ["gzip", "snappy", "lz4", "zstd"])
+def test_the_batches_of_librdkafka_are_read(kafka, codec):
+    topic = kafka.create_topic()
+    producer = Producer({"bootstrap.servers": kafka.bootstrap, "compression.type": codec})
+    for id_ in range(3000):
+        producer.produce(topic, b'{"id": %d, "score": 0.9}' % id_ + b" " * 200)
+    assert producer.flush(60) == 0
+    assert Reading(config(kafka, m=monitor(topic))).catch_up().predicted == digests(range(3000))
+
+
+def test_a_sample_goes_past_a_batch_that_is_too_large(kafka, caplog):
+    topic = kafka.create_topic()
+    append(kafka, topic, bomb(100))
+    kafka.produce(topic, scores(range(3)))
+    [records] = sample_topic(Kafka(bootstrap_servers=kafka.bootstrap), topic, 1000)
+    assert records.positions == [100, 101, 102]
+    assert "a batch unpacks to more than" in caplog.text
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+def test_900_megabytes_in_one_batch_are_a_gap_for_one_monitor_and_nothing_to_another(
+    kafka, tmp_path
+):
+    bad, good = kafka.create_topic(), kafka.create_topic()
+    with Evald(tmp_path, config(kafka, bad=monitor(bad), good=monitor(good))) as evald:
+        for topic in (bad, good):
+            kafka.produce(topic, scores([1]))
+        scrape_when(evald, lambda scrape: total(scrape, "evald_waiting_events") == 2)
+        reader = reader_of(evald)
+        cap = reader.memory_info().data + 300 * 2**20
+        reader.rlimit(resource.RLIMIT_DATA, (cap, cap))
+
+        append(kafka, bad, bomb())
+        for topic in (bad, good):
+            kafka.produce(topic, scores([2]))
+        scrape = scrape_when(evald, lambda scrape: total(scrape, "evald_waiting_events") == 4)
+        lost = [scrape.value("evald_lost_records_total", monitor=m) for m in ("bad", "good")]
+        assert (lost, readiness(evald)[0], reader_of(evald)) == ([900, 0], 200, reader)
+    assert f"gap in {bad}/0: a batch unpacks to more than 67,108,864 bytes" in evald.log

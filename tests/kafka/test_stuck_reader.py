@@ -1,0 +1,105 @@
+"""A reader that stops without dying."""
+
+import socket
+from contextlib import closing
+
+import psutil
+import pytest
+
+from evald.config.root import Config
+from evald.kafka.feed import KafkaFeed, parent
+from evald.kafka.feed.pipe import Pipe, pack, wait_for_message
+from tests.kafka.reading import START, config, digests, monitor, scores
+from tests.kafka.running import caught_up, clock, has_ended, reader_of, soon
+from tests.servers.evald import Evald
+
+SILENT = "the process that reads Kafka has fallen silent"
+BACKLOG = range(15_000)  # its delivery is several times what the pipe holds
+
+
+def test_the_daemons_end_of_the_pipe_waits_at_no_byte_of_a_message():
+    ours, theirs = socket.socketpair()
+    with closing(Pipe(ours)) as pipe, theirs:
+        for byte in pack("one"):
+            assert pipe.receive(0) is None
+            theirs.send(bytes([byte]))
+        theirs.send(pack("two") + pack("three")[:-1])
+        assert [pipe.receive(0.01) for _ in range(3)] == ["one", "two", None]
+        theirs.close()
+        with pytest.raises(EOFError):
+            pipe.receive(0)
+
+
+def test_a_child_that_does_not_read_holds_up_no_sender_and_misses_nothing(tmp_path):
+    ours, theirs = socket.socketpair()
+    with closing(Pipe(ours)) as pipe, theirs, (tmp_path / "heard").open("w+b") as heard:
+        pipe.send("x" * 10**7)
+        assert pipe.is_clogged
+        while heard.tell() < len(pack("x" * 10**7)):
+            pipe.receive(0)
+            heard.write(theirs.recv(2**20))
+        heard.seek(0)
+        assert wait_for_message(heard) == "x" * 10**7
+
+
+@pytest.fixture
+def frozen(kafka, monkeypatch):
+    """A feed, and its child, which is frozen with a part of a delivery sent."""
+    topic, pairs, socketpair = kafka.create_topic(), [], socket.socketpair
+    kafka.produce(topic, scores(BACKLOG))
+    feed = KafkaFeed(Config.model_validate(config(kafka, m=monitor(topic))))
+    others = psutil.Process().children()
+    with monkeypatch.context() as patch:
+        patch.setattr(socket, "socketpair", lambda: pairs.append(socketpair()) or pairs[0])
+        feed.start({"m": START})
+    with closing(feed):
+        [reader] = set(psutil.Process().children()) - set(others)
+
+        def is_in_mid_delivery():
+            try:
+                return len(pairs[0][0].recv(50_000, socket.MSG_PEEK)) == 50_000
+            except BlockingIOError:
+                return False
+
+        soon(is_in_mid_delivery)
+        reader.suspend()
+        soon(lambda: reader.status() == psutil.STATUS_STOPPED)
+        yield feed, reader
+
+
+def test_a_reader_frozen_in_mid_delivery_is_reported_and_replaced(frozen, monkeypatch):
+    feed, reader = frozen
+    monkeypatch.setattr(parent, "SILENCE_SECONDS", 1)
+    while (delivery := feed.poll(1)).problem != SILENT:
+        assert not len(delivery.events)
+    assert [sample.value for sample in delivery.health] == [0]
+    assert has_ended(reader)
+
+    monkeypatch.undo()
+    predicted = []
+    while delivery.problem or delivery.health[-1].value:  # the lag
+        delivery = feed.poll(1)
+        predicted += delivery.events.predictions["id"].tolist()
+    assert predicted == digests(BACKLOG)
+
+
+def test_a_reader_that_is_only_slow_is_given_time_in_the_end(frozen, monkeypatch):
+    feed, _ = frozen
+    monkeypatch.setattr(parent, "SILENCE_SECONDS", 0.05)  # less than Python takes to start
+    soon(lambda: any(len(d.events) for _ in range(10) if (d := feed.poll(0.05))))
+
+
+def test_a_feed_closes_on_a_reader_frozen_in_mid_delivery(frozen):
+    feed, reader = frozen
+    assert not any(len(feed.poll(1).events) for _ in range(3))
+    feed.close()
+    assert has_ended(reader)
+
+
+def test_sigterm_ends_a_daemon_whose_reader_is_frozen(kafka, tmp_path):
+    with Evald(tmp_path, config(kafka, m=monitor(kafka.create_topic()))) as evald:
+        before, reader = clock(caught_up(evald)), reader_of(evald)
+        reader.suspend()
+        assert evald.stop() == 0
+        assert has_ended(reader)
+        assert clock(evald.start().scrape()) >= before
