@@ -23,7 +23,7 @@ from evald.kafka.batches import read_batches
 from evald.kafka.cluster import Cluster
 from evald.kafka.sample import sample_topic
 from tests.kafka.reading import Reading, config, digests, monitor, now_ms, scores
-from tests.kafka.running import reader_of, readiness, scrape_when, total
+from tests.kafka.running import caught_up, reader_of, readiness, scrape_when, total
 from tests.servers.evald import Evald
 
 ZSTD = 4
@@ -67,13 +67,22 @@ def bomb(records=900):
     return batch(ZSTD, b"".join(pieces) + packer.flush(), records)
 
 
-def append(kafka, topic, stored):
+def append(kafka, topic, stored, partition=0):
     kind = ProduceRequest.TopicProduceData
-    data = kind(name=topic, partition_data=[kind.PartitionProduceData(index=0, records=stored)])
+    data = kind(
+        name=topic, partition_data=[kind.PartitionProduceData(index=partition, records=stored)]
+    )
     request = ProduceRequest(acks=1, timeout_ms=60_000, topic_data=[data], max_version=11)
     with closing(Cluster(Kafka(bootstrap_servers=kafka.bootstrap))) as cluster:
         [answer] = cluster.ask({kafka.bootstrap: request}).values()
     assert answer.responses[0].partition_responses[0].error_code == 0
+
+
+def capped_reader(evald, more_megabytes):
+    reader = reader_of(evald)
+    cap = reader.memory_info().data + more_megabytes * 10**6
+    reader.rlimit(resource.RLIMIT_DATA, (cap, cap))
+    return reader
 
 
 @pytest.mark.parametrize("name", CODECS)
@@ -138,9 +147,7 @@ def test_900_megabytes_in_one_batch_are_a_gap_for_one_monitor_and_nothing_to_ano
         for topic in (bad, good):
             kafka.produce(topic, scores([1]))
         scrape_when(evald, lambda scrape: total(scrape, "evald_waiting_events") == 2)
-        reader = reader_of(evald)
-        cap = reader.memory_info().data + 300 * 2**20
-        reader.rlimit(resource.RLIMIT_DATA, (cap, cap))
+        reader = capped_reader(evald, 300)
 
         append(kafka, bad, bomb())
         for topic in (bad, good):
@@ -149,3 +156,22 @@ def test_900_megabytes_in_one_batch_are_a_gap_for_one_monitor_and_nothing_to_ano
         lost = [scrape.value("evald_lost_records_total", monitor=m) for m in ("bad", "good")]
         assert (lost, readiness(evald)[0], reader_of(evald)) == ([900, 0], 200, reader)
     assert f"gap in {bad}/0: a batch unpacks to more than 67,108,864 bytes" in evald.log
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+@pytest.mark.parametrize("records", [1, 60])
+def test_a_batch_just_under_the_limit_on_every_partition_is_read_in_parts(kafka, tmp_path, records):
+    topic, partitions = kafka.create_topic(32), range(32)
+    data = b"".join(record(b"x" * (60 * 10**6 // records), offset) for offset in range(records))
+    stored = batch(ZSTD, zstandard.compress(data), records)
+    with Evald(tmp_path, config(kafka, m=monitor(topic))) as evald:
+        caught_up(evald)
+        reader = capped_reader(evald, 900)  # half of what they come to
+        reader.suspend()  # so that it meets them all at once
+        for partition in partitions:
+            append(kafka, topic, stored, partition)
+        reader.resume()
+        scrape = caught_up(evald)
+        reason = "too_large" if records == 1 else "malformed"
+        assert total(scrape, "evald_rejected_events_total", reason=reason) == 32 * records
+        assert (scrape.value("evald_data_gaps_total"), reader_of(evald)) == (0, reader)

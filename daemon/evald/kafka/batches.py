@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from kafka.errors import CorruptRecordError
 from kafka.record import MemoryRecords
-from kafka.record.default_records import DefaultRecordBatch
+from kafka.record.default_records import DefaultRecord, DefaultRecordBatch
 from kafka.record.util import decode_varint
 
 from evald import limits
@@ -17,6 +17,7 @@ from evald.records import Records
 from evald.times import MILLISECOND
 
 _LATEST_MILLISECOND = 2**52
+_OBJECT_BYTES = 200  # about what Python adds to a record, and to a header
 _HEADER_BYTES = DefaultRecordBatch.HEADER_STRUCT.size
 _CODEC_BYTE = DefaultRecordBatch.ATTRIBUTES_OFFSET + 1
 
@@ -70,7 +71,8 @@ def _unpack(batch: Any, stored: bytes) -> tuple[list[Any] | None, str | None]:
             header[_CODEC_BYTE] ^= codec
             data = decompress(codec, data, limits.BATCH_BYTES)
         _check_headers(data, batch.records_count)
-        return list(DefaultRecordBatch(header + data)), None
+        records = list(DefaultRecordBatch(header + data))
+        return list(map(_clipped, records)) if len(data) > limits.MESSAGE_BYTES else records, None
     except TooLargeError as excess:
         return None, str(excess)
     except MemoryError:
@@ -95,6 +97,24 @@ def _check_headers(data: bytes, records: int) -> None:
         headers += decode_varint(data, at)[0]
         if headers > limits.BATCH_HEADERS:
             raise TooLargeError(f"has more than {limits.BATCH_HEADERS:,} headers")
+
+
+def _clipped(record: Any) -> Any:
+    """Of a message that is too long, only as much is kept as it takes to reject it."""
+    excess = len(record.value or b"") - (limits.MESSAGE_BYTES + 1)
+    if excess <= 0:
+        return record
+    stamp = (record.offset, record.timestamp, record.timestamp_type)
+    value = record.value[:-excess]
+    return DefaultRecord(record.size_in_bytes - excess, *stamp, record.key, value, record.headers)
+
+
+def first_that_fit(records: list[Any], memory_bytes: int) -> list[Any]:
+    """At least one, if there is any."""
+    sizes = [r.size_in_bytes + _OBJECT_BYTES * (1 + len(r.headers)) for r in records]
+    if sum(sizes) <= memory_bytes:
+        return records
+    return records[: max(1, int(np.searchsorted(np.cumsum(sizes), memory_bytes, "right")))]
 
 
 def as_columns(origin: str, records: list[Any]) -> Records:

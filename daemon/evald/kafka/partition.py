@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from evald.kafka.batches import Batch, as_columns, read_batches
+from evald.kafka.batches import Batch, as_columns, first_that_fit, read_batches
 from evald.kafka.cluster import Leader, Topic
 from evald.kafka.problems import UnreadableError
 from evald.records import Records
@@ -12,6 +12,9 @@ from evald.times import MINUTE
 
 NO_EPOCH = -1
 _READS_OF_A_CORRUPT_BATCH = 3
+# Each partition holds records at once, so of a batch that is far over its share it takes a part.
+_SHARES_OF_ONE_BATCH = 16
+_LEAST_PART_BYTES = 4 * 2**20
 # Brokers let no transaction stay open for longer, unless they are told to.
 STUCK_AFTER = 15 * MINUTE
 
@@ -91,9 +94,9 @@ class Partition:
             self._stuck_since = asked_at
 
     def take(self, enough_records: int, enough_bytes: int) -> Records:
-        """Whole batches of what was fetched, until there are enough or no more."""
+        """Batches of what was fetched, until there are enough or no more."""
         records: list[Any] = []
-        size = 0
+        size, part_bytes = 0, max(_SHARES_OF_ONE_BATCH * enough_bytes, _LEAST_PART_BYTES)
         while self._batches and len(records) < enough_records and size < enough_bytes:
             batch = next(self._batches, None)
             if batch is None:
@@ -104,8 +107,11 @@ class Partition:
                 fresh = batch.records
                 if batch.first_offset < self.offset:
                     fresh = [record for record in fresh if record.offset >= self.offset]
-                size += sum([record.size_in_bytes for record in fresh])
-                records += fresh
+                part = first_that_fit(fresh, part_bytes)
+                if len(part) < len(fresh):  # the rest is fetched again
+                    batch, self._batches = batch._replace(next_offset=part[-1].offset + 1), None
+                size += sum([record.size_in_bytes for record in part])
+                records += part
                 self._pass(batch)
         return as_columns(self.name, records)
 
