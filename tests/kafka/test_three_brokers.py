@@ -67,7 +67,8 @@ def test_compaction_across_a_change_of_leader_is_no_gap(brokers):
     for node, keys in [(1, "ab"), (2, "b"), (3, "bbcd")]:
         move(brokers, topic, node)
         for key in keys:
-            broker.produce(topic, scores(key), keys=[key])
+            # Compaction keeps an idempotent producer's last batch, though empty.
+            broker.produce(topic, scores(key), keys=[key], enable_idempotence=False)
         if node == 2:
             before_compaction = Reading(config(broker, m=monitor(topic))).catch_up().bookmark
     soon(lambda: list(places(broker, topic)) == [0, 4, 5, 6])

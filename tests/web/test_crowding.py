@@ -5,7 +5,7 @@ import resource
 import socket
 import ssl
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 import httpx
 import pytest
@@ -48,6 +48,22 @@ def test_a_monitor_that_holds_every_slot_leaves_another_its_share(rig, clients):
     assert {rig.post(PREDICTIONS, json=EVENT).status_code for _ in range(40)} == {200}
     hold(rig, clients, "m", limits.REQUESTS_IN_FLIGHT // 2)
     assert rig.http.post(PREDICTIONS, json=EVENT).status_code == 429
+
+
+def test_posts_that_wait_for_a_missing_topic_turn_away_none_to_another_monitor(
+    kafka, clients, tmp_path
+):
+    stuck = MONITOR | {"outcomes": {"topic": "not-created"}}
+    cluster = {"bootstrap_servers": kafka.bootstrap}
+    with (
+        Evald(tmp_path, {"kafka": cluster, "monitors": {"m": MONITOR, "stuck": stuck}}) as evald,
+        httpx.Client(base_url=evald.url, timeout=30) as client,
+    ):
+        crowd = range(limits.REQUESTS_IN_FLIGHT + 1)
+        waiting = [clients.submit(client.post, STUCK, json=EVENT) for _ in crowd]
+        next(as_completed(waiting))  # the one too many
+        assert {client.post(PREDICTIONS, json=EVENT).status_code for _ in range(40)} == {200}
+        assert {answer.result().status_code for answer in waiting} == {429}
 
 
 def test_a_monitor_whose_decoding_hangs_holds_up_no_other(rig, clients, monkeypatch):
