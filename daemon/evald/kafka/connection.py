@@ -12,13 +12,12 @@ from evald.tls import client_context, load_certificate
 
 @unreadable_on_failure()
 def client_options(kafka: Kafka) -> dict[str, Any]:
-    """Keyword arguments that every client of kafka-python takes."""
+    """Keyword arguments for a KafkaConnection."""
     # Its debug lines hold the bytes of a login, and its errors repeat at every retry.
     logging.getLogger("kafka").setLevel(logging.CRITICAL + 1)
 
     transport = "SSL" if kafka.tls else "PLAINTEXT"
     options: dict[str, Any] = {
-        "bootstrap_servers": kafka.bootstrap_servers,
         "client_id": "evald",
         "security_protocol": f"SASL_{transport}" if kafka.sasl else transport,
     }

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from evald.kafka.batches import Batch, as_columns, read_batches
+from evald.kafka.batches import Batch, as_columns, first_that_fit, read_batches
 from evald.kafka.cluster import Leader, Topic
 from evald.kafka.problems import UnreadableError
 from evald.records import Records
@@ -12,6 +12,9 @@ from evald.times import MINUTE
 
 NO_EPOCH = -1
 _READS_OF_A_CORRUPT_BATCH = 3
+# Each partition holds records at once, so of a batch that is far over its share it takes a part.
+_SHARES_OF_ONE_BATCH = 16
+_LEAST_PART_BYTES = 4 * 2**20
 # Brokers let no transaction stay open for longer, unless they are told to.
 STUCK_AFTER = 15 * MINUTE
 
@@ -41,6 +44,7 @@ class Partition:
         self._asked_at = 0
         self._fetched_end = offset
         self._stable_end = offset  # where the oldest open transaction begins, or else the end
+        self._was_passed_over = False
         self._corrupt_reads = 0
         self._stuck_since: int | None = None
 
@@ -53,13 +57,20 @@ class Partition:
         return self.offset < self._stable_end
 
     @property
+    def is_owed_records(self) -> bool:
+        """If it stands still, the broker is the cause and not an open transaction."""
+        return self.is_behind or self._was_passed_over
+
+    @property
     def is_held_up(self) -> bool:
         """All that is committed has been taken, and an open transaction hides the rest."""
-        return self._stuck_since is not None and not self.is_behind
+        return self._stuck_since is not None and not self.is_owed_records
 
     def check_progress(self) -> None:
         if self._stuck_since is not None and self._asked_at - self._stuck_since > STUCK_AFTER:
-            why = "the broker sends nothing" if self.is_behind else "a transaction is still open"
+            why = "a transaction is still open"
+            if self.is_owed_records:
+                why = "the broker sends nothing; look at its fetch quota and its tiered storage"
             raise UnreadableError(f"{self.name} cannot be read past offset {self.offset}: {why}")
 
     def epoch_before(self, offset: int) -> int:
@@ -76,32 +87,43 @@ class Partition:
         self.end = self._fetched_end = answer.high_watermark
         self._stable_end = answer.last_stable_offset
         self._asked_at, self.caught_up_at = asked_at, None
+        self._was_passed_over = False
         self._batches = read_batches(self.name, answer)
         if answer.records:
             self.last_served = asked_at
 
+    def pass_over(self, asked_at: int) -> None:
+        """The answer to the fetch that was sent at this time did not mention it."""
+        self._asked_at, self._was_passed_over = asked_at, True
+        if self._stuck_since is None:
+            self._stuck_since = asked_at
+
     def take(self, enough_records: int, enough_bytes: int) -> Records:
-        """Whole batches of what was fetched, until there are enough or no more."""
+        """Batches of what was fetched, until there are enough or no more."""
         records: list[Any] = []
-        size = 0
+        size, part_bytes = 0, max(_SHARES_OF_ONE_BATCH * enough_bytes, _LEAST_PART_BYTES)
         while self._batches and len(records) < enough_records and size < enough_bytes:
             batch = next(self._batches, None)
             if batch is None:
                 self._meet_end()
             elif batch.records is None:
-                self._meet_corruption(batch)
+                self._meet_unreadable(batch)
             elif batch.next_offset > self.offset:
                 fresh = batch.records
                 if batch.first_offset < self.offset:
                     fresh = [record for record in fresh if record.offset >= self.offset]
-                size += sum([record.size_in_bytes for record in fresh])
-                records += fresh
+                part = first_that_fit(fresh, part_bytes)
+                if len(part) < len(fresh):  # the rest is fetched again
+                    batch, self._batches = batch._replace(next_offset=part[-1].offset + 1), None
+                size += sum([record.size_in_bytes for record in part])
+                records += part
                 self._pass(batch)
         return as_columns(self.name, records)
 
     def _pass(self, batch: Batch) -> None:
         if batch.epoch != next(reversed(self._epochs.values())):
-            self._epochs[batch.first_offset] = batch.epoch
+            # Compaction may have left a hole before the batch, and the last epoch ended in it.
+            self._epochs[min(self.offset, batch.first_offset)] = batch.epoch
         self.offset = batch.next_offset
         self._corrupt_reads, self._stuck_since = 0, None
 
@@ -113,13 +135,13 @@ class Partition:
         elif self._stuck_since is None:
             self._stuck_since = self._asked_at
 
-    def _meet_corruption(self, batch: Batch) -> None:
-        """The damage may have happened on the way, so the batch is first fetched again."""
+    def _meet_unreadable(self, batch: Batch) -> None:
+        """Damage may have happened on the way, so the batch is first fetched again."""
         self._batches = None
         self._corrupt_reads += 1
-        if self._corrupt_reads >= _READS_OF_A_CORRUPT_BATCH:
+        if batch.excess or self._corrupt_reads >= _READS_OF_A_CORRUPT_BATCH:
             after = max(min(batch.next_offset, self.end), self.offset + 1)
-            self.skip = Skip(after, after - self.offset, "a batch is corrupt")
+            self.skip = Skip(after, after - self.offset, f"a batch {batch.excess or 'is corrupt'}")
 
 
 def partitions_of(topic: Topic) -> list[Partition]:
