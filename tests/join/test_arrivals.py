@@ -3,9 +3,9 @@
 import pytest
 
 from evald.join.arrivals import VOTERS, date_arrivals
-from evald.times import NO_TIME
+from evald.times import DAY, NO_TIME
 
-NOW = 100_000
+NOW = 10 * DAY
 STEADY = list(range(1000, 21_000, 20))
 
 
@@ -25,7 +25,7 @@ def test_a_real_pause_is_believed_though_a_straggler_follows():
 
 
 def test_records_from_long_ago_hold_back_nothing():
-    later = [at + 50_000 for at in STEADY]
+    later = [at + 9 * DAY for at in STEADY]
     assert dated([*later[:2], 1, 2, 3, *later[2:]]) == [*later[:2], *[later[1]] * 3, *later[2:]]
 
 

@@ -17,7 +17,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from evald.records import Records
-from evald.times import MINUTE, NO_TIME
+from evald.times import DAY, MINUTE, NO_TIME
 
 VOTERS = 128  # so a run of up to 63 wrong timestamps is outvoted
 _LEAD = 2
@@ -62,7 +62,7 @@ def count_mistimed(records: Records, tolerance: int) -> int:
 def _vote(stamp: int, voters: list[int], floor: int, tolerance: int) -> int:
     if floor == NO_TIME:  # the lane's first record: only the voters show how far back is plausible
         median, upper_quartile = np.quantile(voters, [0.5, 0.75])
-        floor = int(median - 4 * (upper_quartile - median))
+        floor = int(median - max(DAY, 4 * (upper_quartile - median)))
     lead, earliest = 0, stamp
     for voter in voters:
         if voter >= stamp - tolerance:
