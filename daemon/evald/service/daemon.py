@@ -18,6 +18,7 @@ from evald.errors import EvaldError
 from evald.feed import Bookmark, Feed
 from evald.service.inbox import Inbox, StoppedError
 from evald.service.monitoring import Monitoring
+from evald.service.pulse import Pulse
 from evald.service.web import WebServer
 from evald.snapshot import Metric, Snapshot
 from evald.state.shelf import Shelf
@@ -55,7 +56,7 @@ def serve(
             feed.start(daemon.bookmarks())
             running.enter_context(closing(feed))
         history = daemon.catch_up(history_every) if history_every else []
-        server = WebServer(config, lambda: daemon.latest, daemon.inbox, history=history)
+        server = WebServer(config, lambda: daemon.latest, daemon.inbox, daemon.pulse, history)
         running.enter_context(server)
         log.info("listening on %s", server.address)
         gc.freeze()  # spares the collector all that was imported
@@ -66,6 +67,7 @@ def serve(
 class Daemon:
     def __init__(self, config: Config, store: Store, feed: Feed | None) -> None:
         self.inbox = Inbox()
+        self.pulse = Pulse()
         self.stopping = False
         self._root = Shelf(store)
         self._feed = feed
@@ -111,6 +113,7 @@ class Daemon:
                 request.set_exception(StoppedError(why))
 
     def _take_input(self) -> None:
+        self.pulse.beat()
         if self._feed is None:
             self.inbox.wait(_IDLE_SECONDS)
         elif delivery := self._feed.poll(
@@ -155,6 +158,7 @@ class Daemon:
                 monitor.save()
         self._root.put("saved_at", wall_clock())
         self._root.commit()
+        self.pulse.beat()
 
     def _snapshot(self) -> Snapshot:
         monitors = self._monitors.values()
