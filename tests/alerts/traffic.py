@@ -1,5 +1,6 @@
-"""Simulated traffic, as the facts that the join would give the detectors."""
+"""Simulated traffic, as the changes that the join would give."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -7,18 +8,18 @@ import numpy as np
 from evald.join.changes import Censoring, Paired
 from evald.times import DAY, HOUR, MINUTE
 
-START = 20_000 * DAY  # a midnight
+START = 20_000 * DAY  # a midnight, and a Friday
 LEGIT, FRAUD = 0, 1
 MISS, FALSE_ALARM = (FRAUD, LEGIT), (LEGIT, FRAUD)
 
 
-def pairs(at, cell=(LEGIT, LEGIT), **columns):
-    """A pair at each time since START, labelled at once. A column is a value or an array."""
+def pairs(at, cell=(LEGIT, LEGIT), crowd=1, **columns):
+    """A pair, or a crowd of them, at each time since START. A column is a value or an array."""
     at = START + np.asarray(at, np.int64)
-    given = {"actual": cell[0], "decision": cell[1], **columns}
-    defaults = {"version": 1, "shadow": False, "censoring": Censoring.OBSERVED, "weight": 1.0}
-    defaults |= {"implied": True, "positional": False}
-    defaults |= {"amount": 0.0, "sign": 1, "scores": 0.5, "slices": 0}
+    given = {"actual": cell[0], "decision": cell[1], "identity": crowd, **columns}
+    defaults = {"shadow": False, "censoring": Censoring.OBSERVED, "weight": 1.0}
+    defaults |= {"implied": True, "positional": False, "amount": 0.0, "sign": 1, "scores": 0.5}
+    defaults |= {"version": np.uint64(1), "served_by": np.uint64(0), "slices": np.uint64(0)}
     defaults |= dict.fromkeys(["now", "arrival", "time", "date"], at)
     made = {}
     for name in Paired.__dataclass_fields__:
@@ -42,35 +43,44 @@ def next_night(rng, times):
     return nights * DAY + starts[nights] + rng.integers(0, 20 * MINUTE, len(times))
 
 
+def day_and_night(minutes, swing=0.8):
+    return 1 + swing * np.sin(2 * np.pi * minutes / DAY)
+
+
+def steady(minutes):
+    return np.ones(len(minutes))
+
+
 @dataclass(frozen=True)
 class Traffic:
-    """Volume swings by 80% over the day. Amounts are lognormal(4, 1.2).
+    """`volume` and `hardness` give factors for each minute. Amounts are lognormal(4, 1.2).
 
-    A minute's right answers come as at most eight pairs that carry their whole weight. To the spike
-    test that is the same as one pair for each, and a month then takes seconds at any rate.
+    A minute's right answers come as at most four crowds. Every error is a row of its own.
     """
 
     per_second: float = 5
     errors: dict = field(default_factory=lambda: {MISS: 0.002, FALSE_ALARM: 0.01})
-    error_swing: float = 0
+    volume: Callable = day_and_night
+    hardness: Callable = steady
 
     def rows(self, rng, start, end, times=None, amounts=1, **columns):
-        """`times` multiplies the share of some cells: {cell: factor}."""
+        """`times` multiplies the share of some cells: {cell: factor, or a function of the minutes}."""
         minutes = np.arange(start, end, MINUTE)
-        phase = np.sin(2 * np.pi * minutes / DAY)
-        volume = self.per_second * 60 * (1 + 0.8 * phase)
+        volume = self.per_second * 60 * self.volume(minutes)
         parts, right = [], volume
         for cell, share in self.errors.items():
-            expected = volume * share * (times or {}).get(cell, 1) * (1 + self.error_swing * phase)
+            factor = (times or {}).get(cell, 1)
+            factor = factor(minutes) if callable(factor) else factor
+            expected = volume * share * factor * self.hardness(minutes)
             right = right - expected
             at = _within(rng, minutes, rng.poisson(expected))
-            parts.append(
-                pairs(at, cell, amount=amounts * rng.lognormal(4, 1.2, len(at)), **columns)
-            )
-        counts = rng.poisson(right)
-        shown = np.minimum(counts, 8)
-        weights = np.repeat(counts / np.maximum(shown, 1), shown) * columns.pop("weight", 1)
-        return merged(*parts, pairs(_within(rng, minutes, shown), weight=weights, **columns))
+            scores = {"scores": _scores(rng, len(at), cell[1])}
+            amount = amounts * rng.lognormal(4, 1.2, len(at))
+            parts.append(pairs(at, cell, amount=amount, **scores | columns))
+        crowds = rng.poisson(right.clip(0) / 4, (4, len(minutes))).T.ravel()
+        at = _within(rng, minutes, np.full(len(minutes), 4))[crowds > 0]
+        scores = {"scores": _scores(rng, len(at), LEGIT)}
+        return merged(*parts, pairs(at, crowd=crowds[crowds > 0], **scores | columns))
 
 
 def twelve_classes(per_second):
@@ -78,6 +88,10 @@ def twelve_classes(per_second):
     cells = [(a, d) for a in range(12) for d in range(12) if a != d]
     shares = 1 / np.arange(1, len(cells) + 1)
     return Traffic(per_second, dict(zip(cells, 0.03 * shares / shares.sum(), strict=True)))
+
+
+def is_miss(rows):
+    return (rows.actual == MISS[0]) & (rows.decision == MISS[1])
 
 
 def chargebacks(rng, rows):
@@ -89,14 +103,18 @@ def chargebacks(rng, rows):
 
 def in_bursts(rng, rows):
     """Misses come three at a time, at the same mean rate, as when one thief uses three cards."""
-    is_miss = (rows.actual == MISS[0]) & (rows.decision == MISS[1])
-    firsts = rows[is_miss & (rng.random(len(rows)) < 1 / 3)]
-    rows = merged(rows[~is_miss], firsts, firsts, firsts)
+    firsts = rows[is_miss(rows) & (rng.random(len(rows)) < 1 / 3)]
+    rows = merged(rows[~is_miss(rows)], firsts, firsts, firsts)
     return rows, rows
 
 
 def weekly_versions(rows):
-    return replace(rows, version=1 + (rows.arrival - START) // (7 * DAY))
+    return replace(rows, version=(1 + (rows.arrival - START) // (7 * DAY)).astype(np.uint64))
+
+
+def _scores(rng, count, decision):
+    low = rng.beta(1, 8, count) / 2
+    return 1 - low if decision else low
 
 
 def _within(rng, minutes, counts):

@@ -1,26 +1,27 @@
-"""The detectors of one monitor, fed with facts directly."""
+"""The history and detectors of one monitor, fed with changes directly."""
 
-from types import SimpleNamespace
-from unittest.mock import patch
+from collections import Counter
+from dataclasses import replace
 
 import numpy as np
-from evald.views.detectors import detectors
-from evald.views.detectors.spikes import Spikes
 
 from evald.config.monitor import Monitor
-from evald.join.changes import Facts, Orphans
+from evald.detectors.incidents import IncidentLog
+from evald.detectors.scan import GRACE
+from evald.detectors.watch import Watch as Detectors
+from evald.join.changes import Changes, Happenings, Orphans, Waits
 from evald.state.shelf import Shelf
 from evald.state.store import MemoryStore
+from evald.summaries.history.history import History
 from evald.times import DAY, MINUTE
-from metrics_core import CostMatrix
-from tests.alerts.traffic import START
+from tests.alerts.traffic import START, pairs
 
 FRAUD_MONITOR = {
     "classes": ["legit", "fraud"],
     "positive": "fraud",
     "predictions": {"topic": "scores"},
     "outcomes": {"topic": "labels"},
-    "wait": "1d",
+    "wait": "30d",
     "cost": [
         {"actual": "legit", "predicted": "fraud", "fixed": 5},
         {"actual": "fraud", "predicted": "legit", "fixed": 15, "per_amount": 1},
@@ -31,30 +32,49 @@ TWELVE_CLASSES = {"classes": list("abcdefghijkl"), "positive": None, "cost": []}
 CHARGEBACKS = NIGHTLY | {"default_label": "legit", "unobserved": ["fraud"], "wait": "62d"}
 
 _NONE = np.zeros(0, np.int64)
-_NAMES = SimpleNamespace(name=lambda code: f"#{code}", names={0: "#0"})
+
+
+class Numbered(dict):
+    def __missing__(self, digest):
+        return f"#{digest}"
+
+    def get(self, digest, _=None):
+        return self[digest]
+
+
+class CrowdedHistory(History):
+    """Takes a row whose `identity` is n as n rows alike, so that a month takes seconds."""
+
+    def add(self, changes):
+        for table in self._series:
+            rows = table.rows(changes, self._monitor)
+            source = changes.predictions if table.name == "scores" else changes.reports
+            if table.name in ("scores", "labels", "reports", "errors"):
+                crowd = source.identity if table.name == "scores" else source.identity[source.is_served]
+                rows |= {name: rows[name] * crowd for name in ("count", *table.sums)}
+            self.add_rows(table, rows)
 
 
 class Watch:
     """Times are counted from START."""
 
-    def __init__(self, views=detectors, **keys):
+    def __init__(self, **keys):
         self.shelf = Shelf(MemoryStore())
         self.clock = 0
-        self._make_views, self._keys, self._views = views, FRAUD_MONITOR | keys, []
+        self._keys, self.history = FRAUD_MONITOR | keys, None
         self.restart()
 
     def restart(self, **edits):
-        for view in self._views:
-            view.save()
+        if self.history:
+            self.history.save()
+            self.log.save()
         self.shelf.commit()
         self._keys |= edits
-        monitor = Monitor.model_validate(self._keys)
-        listed = {place: (c.fixed, c.per_amount) for place, c in monitor.listed_costs.items()}
-        self.costs = CostMatrix.named(range(len(monitor.classes)), listed)
-        setting = Setting(monitor, self.costs, _NAMES, [_NAMES] * len(monitor.slices))
-        self._views = self._make_views(setting, Shelf(self.shelf.store, staged=self.shelf.staged))
-        for view in self._views:
-            view.advance(START + self.clock)
+        self.monitor = Monitor.model_validate(self._keys)
+        none = self._changes(pairs([]), pairs([]))
+        self.history = CrowdedHistory(self.monitor, self.shelf.under("history"), none, ())
+        self.log = IncidentLog("m", self.shelf.under("incidents"))
+        self.detectors = Detectors(self.monitor, self.history, self.log, Numbered)
         return self
 
     def feed(self, until, predictions, reports=None):
@@ -62,45 +82,48 @@ class Watch:
         period = (START + self.clock, START + until)
         made = predictions[slice(*predictions.now.searchsorted(period))]
         labels = made if reports is None else reports[slice(*reports.now.searchsorted(period))]
-        facts = Facts(
-            START + until, made, labels, labels, labels.now, Orphans(_NONE, _NONE, _NONE), _NONE
-        )
-        for view in self._views:
-            view.apply(facts)
-            view.advance(facts.clock)
         self.clock = until
+        self.history.add(self._changes(made, labels))
+        self.detectors.advance(START + until)
+        self.history.advance(START + until)
         return self
 
-    def follow(self, until, predictions, reports=None):
-        """The value of evald_cost_spike at the end of each minute from the clock on."""
-        (spikes,) = (view for view in self._views if isinstance(view, Spikes))
-        start, close = self.clock, spikes._close
-        gauge = np.full((until - start) // MINUTE, self.is_spiking)
+    def follow(self, until, predictions, reports=None, kind="cost_spike"):
+        """The gauge of this kind of incident at the end of each minute from the clock on."""
+        start = self.clock
+        for clock in [*range(start + DAY, until, DAY), until]:
+            self.feed(clock, predictions, reports)
+        return self.gauge(kind, start)
 
-        # A look after each bucket finds what a scrape after each minute would, and costs far less.
-        def close_and_look(end):
-            close(end)
-            minute = (end - START - start) // MINUTE - 1
-            if gauge[minute] != spikes._incident.is_open:
-                gauge[minute:] = spikes._incident.is_open
-
-        with patch.object(spikes, "_close", close_and_look):
-            for clock in [*range(start + DAY, until, DAY), until]:
-                self.feed(clock, predictions, reports)
+    def gauge(self, kind, start=0):
+        ends = START + np.arange(start + MINUTE, self.clock + 1, MINUTE) - GRACE
+        gauge = np.zeros(len(ends), bool)
+        for incident in self.log.of(kind):
+            gauge |= (ends > incident.detected) & (ends <= (incident.end or 2**62))
         return gauge
 
     @property
     def samples(self):
-        return (sample for view in self._views for sample in view.snapshot())
+        from evald.gauges.findings import FindingGauges
+
+        return FindingGauges(self.monitor, self.history, self.detectors).samples(START + self.clock)
 
     @property
     def is_spiking(self):
-        return next(s.value for s in self.samples if s.metric.name == "evald_cost_spike") == 1
+        return self.log.open_one("cost_spike") is not None
 
     def series(self, name):
         return {
             sample.labels: sample.value for sample in self.samples if sample.metric.name == name
         }
+
+    def _changes(self, made, labels):
+        width = len(self.monitor.slices)
+        made, labels = (replace(rows, slices=rows.slices[:, :width]) for rows in (made, labels))
+        waits, orphans = Waits(_NONE, _NONE, _NONE, _NONE), Orphans(_NONE, _NONE, _NONE)
+        outcomes, conflicts = Happenings(_NONE), Happenings(_NONE)
+        clock = START + self.clock
+        return Changes(clock, {}, Counter(), made, labels, labels, waits, outcomes, orphans, conflicts)
 
 
 def spikes_in(gauge):

@@ -1,89 +1,104 @@
-"""False pages, and time to page, of the real spike detector behind the shipped rule.
+"""False alerts, and time to alert, of the real detectors behind the shipped rules.
 
-    python -m tests.bench.alerts [--months 6] [--incidents 60] [--only TEXT]
+    python -m tests.bench.alerts [--months 6] [--incidents 20] [--seed 1] [--only TEXT]
 
-Prints the table in docs/alerts.md. Everything is seeded, and nothing depends on the machine.
+Prints the tables in docs/alerts.md. Everything is seeded, and nothing depends on the machine.
 """
 
+import logging
 import zlib
 from functools import partial
 from multiprocessing import Pool
 
 import click
 import numpy as np
-from evald.views.detectors.spikes import Spikes
 
 from evald.times import DAY, HOUR, MINUTE, format_duration
 from tests.alerts.watch import Watch, spikes_in
-from tests.bench.alert_rules import plain_rule, shipped_rule
-from tests.bench.alert_scenarios import SCENARIOS
+from tests.bench.alert_rules import shipped_rule
+from tests.bench.alert_scenarios import MONTH, TUNED_ON
 
-MONTH = 30 * DAY
-
-
-def simulate(scenario, rng, starts, end):
-    """For each minute from a cold start, whether the shipped rule and the plain one fire."""
-    predictions, reports = scenario.stream(rng, starts, end)
-    watch = Watch(lambda *given: [Spikes(*given)], **scenario.keys)
-    gauge = watch.follow(end, predictions, reports)
-    return shipped_rule(gauge), plain_rule(reports, watch.costs, len(gauge))
+SCENARIOS = TUNED_ON
+KINDS = ("cost_spike", "decision_shift", "cost_rise")
 
 
-def false_pages(scenario, rng, months):
-    runs = -(-months * MONTH // scenario.quiet_run)
-    firings = [simulate(scenario, rng, [], scenario.quiet_run) for _ in range(runs)]
-    pages = np.sum([[spikes_in(rule) for rule in rules] for rules in firings], axis=0)
-    months = runs * scenario.quiet_run // MONTH
-    plain = "-" if "default_label" in scenario.keys else f"{pages[1] / months:,.0f}"
-    return [f"{pages[0] / months:.2g} ({pages[0]} in {months} months)", plain]
+def simulate(scenario, rng, starts, end, rule):
+    """For each minute from a cold start, whether each of the three alerts fires."""
+    watch = Watch(**scenario.keys)
+    watch.follow(end, *scenario.stream(rng, starts, end))
+    return np.array([rule(kind, watch.gauge(kind)) for kind in KINDS])
 
 
-def incidents(scenario, rng, count):
-    """They begin at all times of day, with at least twice their length of calm between them."""
-    slot = 3 * scenario.lasts + 7 * HOUR + 11 * MINUTE
-    delays, pages, tails = [], [], []
+def false_alerts(scenario, rng, months, rule):
+    judged, settled = scenario.quiet_run - scenario.settling, scenario.settling // MINUTE
+    runs = -(-months * MONTH // judged)
+    begun = sum(
+        np.diff(simulate(scenario, rng, [], scenario.quiet_run, rule).astype(int), prepend=0) == 1
+        for _ in range(runs)
+    )
+    early, pages, tickets = begun[:2, :settled].sum(), begun[:2, settled:].sum(), begun[2, settled:].sum()
+    first = f" (and {early / runs:.1f} in the first two weeks)" if settled else ""
+    return [f"{pages}{first}", str(tickets)]
+
+
+def incidents(scenario, rng, count, rule):
+    """They begin at all times of day, with calm between them for twice their length."""
+    slot = min(3 * scenario.lasts, scenario.lasts + 70 * DAY * bool(scenario.keys) + 8 * DAY)
+    slot += 7 * HOUR + 11 * MINUTE
+    to_page, to_alert, pages, tails = [], [], [], []
     for _ in range(-(-count // scenario.incidents_a_run)):
         slots = scenario.history + slot * np.arange(scenario.incidents_a_run + 1)
-        slots += rng.integers(1440) * MINUTE
+        slots += rng.integers(7 * 1440 if scenario.settling else 1440) * MINUTE
         starts = slots[:-1]
-        firing, _ = simulate(scenario, rng, starts.tolist(), slots[-1])
+        firing = simulate(scenario, rng, starts.tolist(), slots[-1], rule)
         for start, end in zip(starts, slots[1:], strict=True):
-            during = firing[start // MINUTE : end // MINUTE]
-            pages.append(spikes_in(during))
-            delays.append((during.argmax() + 1) * MINUTE if during.any() else np.inf)
-            if during.any():
-                tails.append((len(during) - during[::-1].argmax()) * MINUTE - scenario.lasts)
+            during = firing[:, start // MINUTE : end // MINUTE]
+            paging = during[:2].any(axis=0)
+            pages.append(spikes_in(paging))
+            for delays, gauge in [(to_page, paging), (to_alert, during.any(axis=0))]:
+                delays.append((gauge.argmax() + 1) * MINUTE if gauge.any() else np.inf)
+            if paging.any():
+                tails.append((len(paging) - paging[::-1].argmax()) * MINUTE - scenario.lasts)
     pages = np.array(pages)
     return [
-        _duration(np.quantile(delays, 0.5, method="higher")),
-        _duration(np.quantile(delays, 0.9, method="higher")),
+        _duration(np.quantile(to_alert, 0.5, method="higher")),
+        _duration(np.quantile(to_page, 0.5, method="higher")),
+        _duration(np.quantile(to_alert, 0.95, method="lower")),
         " / ".join(str(n.sum()) for n in (pages == 0, pages == 1, pages > 1)),
         _duration(np.median(tails)) if tails else "-",
     ]
 
 
-def row(months, count, index):
+def row(months, count, seed, rule, index):
     scenario = SCENARIOS[index]
-    calm, troubled = np.random.default_rng(zlib.crc32(scenario.name.encode())).spawn(2)
-    quiet = false_pages(scenario, calm, months) if scenario.has_own_quiet else ["", ""]
-    return [scenario.name, *quiet, *incidents(scenario, troubled, count)]
+    calm, troubled = np.random.default_rng([seed, zlib.crc32(scenario.name.encode())]).spawn(2)
+    quiet = false_alerts(scenario, calm, months, rule) if scenario.quiet_run and months else ["", ""]
+    return [scenario.name, *quiet, *(incidents(scenario, troubled, count, rule) if count else ())]
 
 
 def _duration(time):
     return "never" if time == np.inf else format_duration(int(time)) if time > 0 else "-"
 
 
+def _bare(_, gauge):
+    return gauge
+
+
 @click.command()
 @click.option("--months", default=6, help="Of traffic without incidents, for each row.")
-@click.option("--incidents", "count", default=60, help="For each row.")
-@click.option("--only", default="", help="The rows whose name holds this.")
-def main(months, count, only):
-    heads = ["Traffic", "False pages in 30 days", "Plain rule's", "Median time to page"]
-    heads += ["9 in 10 within", "Incidents with 0 / 1 / more pages", "Median time to resolve"]
+@click.option("--incidents", "count", default=20, help="For each row.")
+@click.option("--seed", default=1, help="The detectors were tuned on 0.")
+@click.option("--only", multiple=True, help="The rows whose name holds this.")
+@click.option("--bare", is_flag=True, help="Take the gauges as they are, without promtool.")
+def main(months, count, seed, only, bare):
+    logging.disable()
+    heads = ["Traffic", f"False pages in {months} months", "False tickets", "Median time to alert"]
+    heads += ["to page", "19 in 20 alerted by", "Incidents with 0 / 1 / more pages", "Ends after"]
     print("| " + " | ".join(heads) + " |\n" + "|---" * len(heads) + "|")
-    chosen = [index for index, scenario in enumerate(SCENARIOS) if only in scenario.name]
+    chosen = [n for n, each in enumerate(SCENARIOS) if any(t in each.name for t in only or [""])]
+    measure = partial(row, months, count, seed, _bare if bare else shipped_rule)
     with Pool() as pool:
-        for cells in pool.imap(partial(row, months, count), chosen):
+        for cells in pool.imap(measure, chosen):
             print("| " + " | ".join(cells) + " |", flush=True)
 
 

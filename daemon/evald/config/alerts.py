@@ -24,9 +24,9 @@ class Silence(Section):
 
 
 class Spike(Section):
-    """When a rise in cost is worth a page."""
+    """When a rise in cost is worth an alert."""
 
-    ratio: float = Field(2, ge=1.5, le=1000)
+    ratio: float = Field(1.25, ge=1, le=1000)
     """A count must pass this many times its usual rate."""
     cost_rise: float = Field(0.25, gt=0, le=1000)
     """The rise must add this share to the usual cost."""

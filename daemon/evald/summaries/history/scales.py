@@ -14,7 +14,7 @@ _WIDEST_LOGIT = 40  # about as near to 1 as a float can get
 # A band of delay reaches up to its edge. The last one never ends.
 DELAY_EDGES = np.array(
     [
-        10 * SECOND,
+        20 * SECOND,
         *(minutes * MINUTE for minutes in (1, 2, 4, 8, 15, 30, 60, 90)),
         *(hours * HOUR for hours in (2, 3, 4, 6, 9, 12, 15, 18, 21, 24, 30, 36, 42, 48, 60)),
         *(days * DAY for days in (3, 4, 5, 6, 7, 8, 10, 12, 14, 17, 20, 24, 28, 32, 38, 45)),

@@ -1,0 +1,113 @@
+"""Finds a rise in cost, and its end. docs/alerts.md has the method at length.
+
+The model: in a window of predictions, a counter's errors are negative binomial. Their mean is the
+usual (usual_errors.py); their variance is burstiness × mean + the variance of a day × mean².
+Every counter is tested in every window, for all served traffic and for each version, by the signed
+root of its deviance. A rise must also be of ten events, and worth `cost_rise` of the usual cost.
+It is a spike at about 4.7 (`paging_score`), and over half a day or more a rise at `_TICKET_SCORE`.
+
+The usual is frozen while an incident is open. It ends when a recent window, whose labels have had
+time, is clearly under a lower bound of its level. Later windows reach back no further than that.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from evald.config.alerts import Spike
+from evald.detectors.incidents import Incident, Kind
+from evald.detectors.scan import LEAST_EVENTS, LENGTHS, Scan, paging_score, z_score
+from evald.detectors.usual_errors import ALL_ERRORS, ANY, Evidence, UsualErrors
+from evald.join.changes import Floats
+from evald.times import DAY, HOUR
+
+_TICKET_SCORE = 3.6
+_SHORTEST_RISE = 12 * HOUR
+_CLEARLY = 2.5  # a score
+_HIGHEST_LEVEL = 3  # a far worse incident is not over just because it has eased
+
+
+class Verdict(NamedTuple):
+    """Arrays of (counters, windows, moments)."""
+
+    score: Floats
+    size: Floats  # 1 or more where the excess is enough in events, in ratio and in money
+    level: Floats  # a lower bound on seen over expected
+
+
+def scans(usual: UsualErrors, start: int, end: int, floor: int) -> Iterator[Scan]:
+    """Besides those that end now, windows that end where most labels are in."""
+    lags = [usual.delay(0.05), usual.delay(0.9)]
+    for width, lengths in LENGTHS.items():
+        own = [lag for lag in lags if lag <= width * lengths[-1] * (1 if width < HOUR else 9)]
+        if own and len((scan := Scan.of(width, start, end, own, floor)).edges):
+            yield scan
+
+
+def judge(usual: UsualErrors, evidence: Evidence, config: Spike, least_size: float = 1) -> Verdict:
+    seen, expected = usual.tally(evidence, is_generous=True)
+    burst, loss = usual.burstiness[:, None, None], usual.loss_each[:, None, None]
+    is_cell = np.array([cell != ANY for cell, _ in usual.counters])
+    usual_loss = np.maximum(expected[0] * loss[0], (expected * loss)[is_cell].sum(axis=0))
+    needed = np.maximum(LEAST_EVENTS * burst, (config.ratio - 1) * expected)
+    needed = np.maximum(needed, config.cost_rise * usual_loss / np.where(loss > 0, loss, np.inf))
+    size, variance = (seen - expected) / needed, usual.variance(evidence.scan)
+    score = z_score(seen / burst, expected / burst, variance, size >= least_size)
+    level = (seen - 2 * np.sqrt(burst * seen.clip(0))) / expected.clip(1e-9) if score.any() else score
+    return Verdict(score, size, level)
+
+
+def first_rise(
+    usual: UsualErrors, config: Spike, start: int, end: int, floor: int, kinds: list[Kind]
+) -> Incident | None:
+    """The earliest in these moments. A spike goes before a rise, and the whole before a version."""
+    found = []
+    for scan in scans(usual, start, end, floor):
+        ticket = np.where(scan.lengths >= _SHORTEST_RISE, _TICKET_SCORE, np.inf)
+        limits = {"cost_spike": paging_score(scan.lengths), "cost_rise": ticket}
+        for scope, evidence in usual.gather(scan).items():
+            costly = evidence.labels["count"] @ usual.losses.is_costly[evidence.labels["cell"]]
+            if costly < LEAST_EVENTS:
+                continue
+            verdict = judge(usual, evidence, config)
+            for kind in kinds:
+                passes = verdict.score >= limits[kind]
+                if passes.any():
+                    at = int(passes.any(axis=(0, 1)).argmax())
+                    scores = (verdict.score * passes)[..., at]
+                    counter, window = np.unravel_index(scores.argmax(), scores.shape)
+                    level = float(verdict.level[counter, window, at])
+                    onset, edge = int(scan.starts[window, at]), int(scan.edges[at])
+                    opener = usual.counters[counter]
+                    found.append(Incident(kind, onset, edge, usual.past.now, opener, scope, level))
+    return min(
+        found, key=lambda i: (i.detected, i.kind != "cost_spike", i.scope is not None), default=None
+    )
+
+
+def first_calm(usual: UsualErrors, incident: Incident, start: int, end: int) -> int | None:
+    """The earliest of these moments at which the incident is over."""
+    counter = usual.counters.index(incident.counter if incident.counter in usual.counters else ALL_ERRORS)
+    level, burst = float(np.clip(incident.level, 1.25, _HIGHEST_LEVEL)), usual.burstiness[counter]
+    lag = min(usual.delay(0.9), usual.delay(0.05) + DAY)
+    found = []
+    for width in LENGTHS if lag <= DAY else [HOUR]:
+        scan = Scan.of(width, start, end, [lag], incident.onset)
+        if not len(scan.edges):
+            continue
+        is_calm, is_raised = False, False
+        tallies = {k: usual.tally(e, is_generous=False) for k, e in usual.gather(scan).items()}
+        for scope, tally in tallies.items():
+            seen, expected = tally.seen[counter] / burst, tally.expected[counter] / burst
+            everywhere, no_variance = np.ones(seen.shape, bool), np.zeros(1)
+            is_high = seen > expected * min(level**0.5, 1.5)
+            is_raised |= is_high & (z_score(seen, expected, no_variance, everywhere) > _CLEARLY)
+            if scope == incident.scope or (scope is None and incident.scope not in tallies):
+                score = z_score(seen, level * expected, no_variance, everywhere)
+                is_calm |= ~is_high & (score < -_CLEARLY) & (expected * (level - 1) > LEAST_EVENTS)
+                if scope is not None:  # a version that is withdrawn shows nothing more
+                    is_calm |= (expected == 0) & (tallies[None].expected[counter] > LEAST_EVENTS)
+        moments = np.any(is_calm & ~np.asarray(is_raised), axis=0)
+        found += scan.edges[moments][:1].tolist()
+    return min(found, default=None)

@@ -1,0 +1,137 @@
+"""The usual rate of some counts, learned from their past.
+
+    count = exposure × rate × hour of the day × day of the week × four hours of the week
+
+Each factor compares its slots, such as Mondays, over the repeats that the history has. A repeat is
+first capped a little above the lower median of its peers. So one bad day among ordinary ones teaches
+little, while a pattern is learned as soon as it has been seen once. A factor is then shrunk by as
+much as chance explains (empirical Bayes).
+
+Two spreads are measured with it: from day to day, and burstiness from one bucket to the next.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from evald.join.changes import Bools, Floats, Ints
+from evald.times import DAY, HOUR
+
+WEEK = 7 * DAY
+_CYCLES = ((DAY, HOUR), (WEEK, DAY), (WEEK, 4 * HOUR))  # the period, and the width of a slot
+
+_LEAST_DAILY_SPREAD = 0.08
+_FIRST_DAILY_SPREAD = 0.2  # assumed on the first day, and less as days are seen
+_OUTLIER = 3  # standard deviations; what lies further out is cut back to there
+_TINY = 1e-12
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """Every array has a row for each counter."""
+
+    hourly_rates: Floats  # over the week
+    daily_variance: Floats  # relative
+    burstiness: Floats  # variance over mean; 1 for independent events
+
+    def rates(self, times: Ints) -> Floats:
+        return self.hourly_rates[:, times % WEEK // HOUR]
+
+
+def learn(counts: Floats, exposure: Floats, times: Ints, is_calm: Bools) -> Pattern:
+    """From even buckets. Those in an incident may show a pattern, and do not set the level."""
+    exposure = np.broadcast_to(exposure, counts.shape)
+    is_calm = is_calm if is_calm.any() else ~is_calm
+    # One imagined event, so that what has never happened has a rate too.
+    level = _ratio(counts[:, is_calm].sum(axis=1).clip(1), exposure[:, is_calm].sum(axis=1))[:, None]
+    burstiness = _burstiness(counts[:, is_calm], level * exposure[:, is_calm])
+    variance = _daily_variance(counts, level * exposure, times, is_calm, burstiness)
+
+    rates, hours = level.repeat(WEEK // HOUR, axis=1), np.arange(0, WEEK, HOUR)
+    for period, width in _CYCLES:
+        slots = period // width
+        cell = (times // period - times[0] // period) * slots + times % period // width
+        expected = exposure * rates[:, times % WEEK // HOUR]
+        seen, due, calm = (
+            _sum_by(cell, each, slots).reshape(len(counts), -1, slots)
+            for each in (counts, expected, expected * is_calm)
+        )
+        rates = rates * _factors(seen, due, calm, variance, burstiness)[:, hours % period // width]
+    return Pattern(rates, variance, burstiness)
+
+
+def _factors(
+    seen: Floats, due: Floats, calm: Floats, variance: Floats, burstiness: Floats
+) -> Floats:
+    """From arrays of (counters, repeats, slots)."""
+    variance, burstiness = variance[:, None], burstiness[:, None]
+    is_whole = (due > 0) & (due >= due.max(axis=1, keepdims=True) / 8)
+    repeats = is_whole.sum(axis=1)
+    ordered = np.sort(np.where(is_whole, _ratio(seen, due), np.inf), axis=1)
+    middle = np.take_along_axis(ordered, (repeats[:, None] - 1).clip(0) // 2, axis=1)
+    peers = np.where(np.isfinite(middle), middle, 1) * due
+    scatter = np.sqrt(burstiness[:, None] * (peers + 1) + variance[:, None] * peers**2)
+    seen = np.minimum(seen, peers + _OUTLIER * scatter)
+
+    calm_seen = (seen * _ratio(calm, due)).sum(axis=(1, 2))
+    level = _ratio(calm_seen.clip(1), calm.sum(axis=(1, 2)))[:, None]
+    total, is_seen = due.sum(axis=1), repeats > 0
+    own = np.where(is_seen, _ratio(seen.sum(axis=1), total), level)
+    noise = burstiness * level / total.clip(_TINY) + variance * level**2 / repeats.clip(1)
+    signal = _ratio((total * ((own - level) ** 2 - noise)).sum(axis=1), total.sum(axis=1))
+    signal = signal.clip(0)[:, None]
+    shrunk = level + (own - level) * _ratio(signal, signal + noise)
+    # A slot that was low by chance would bring false pages, so it keeps the benefit of the doubt.
+    doubt = np.sqrt(burstiness * (own + 1 / total.clip(_TINY)) / total.clip(_TINY))
+    return np.asarray(np.maximum(shrunk, np.minimum(level, own + doubt)))
+
+
+def _daily_variance(
+    counts: Floats, expected: Floats, times: Ints, is_calm: Bools, burstiness: Floats
+) -> Floats:
+    """From days a week apart, once there are enough, as those share any weekly pattern."""
+    ago, days = (times[-1] - times) // DAY, int(times[-1] - times[0] + HOUR) // DAY
+    least = max(_LEAST_DAILY_SPREAD, _FIRST_DAILY_SPREAD / max(days, 1) ** 0.5) ** 2
+    if days < 3:
+        return np.full(len(counts), least)
+    seen, due, calm = (_sum_by(ago, each)[:, :days] for each in (counts, expected, expected * is_calm))
+    logs, chance = np.log((seen + 0.5) / (due + 0.5)), burstiness[:, None] / (due + 0.5)
+    is_usable = (due > 0) & (calm > due * 0.9)
+    lag = 7 if days >= 14 else 1
+    both = is_usable[:, lag:] & is_usable[:, :-lag]
+    squares, count = (logs[:, lag:] - logs[:, :-lag]) ** 2 / 2 * both, both.sum(axis=1).clip(1)
+    chance = (chance[:, lag:] + chance[:, :-lag]) / 2
+    weights = both / (chance + least) ** 2
+    total = squares.sum(axis=1) / count
+    for _ in range(3):
+        capped = np.minimum(squares, (_OUTLIER - 1) ** 2 * total[:, None]) * 1.1
+        total = capped.sum(axis=1) / count
+    excess = _ratio((weights * (capped - chance)).sum(axis=1), weights.sum(axis=1))
+    # Few days give a poor estimate, which must err on the wide side.
+    return np.asarray(np.maximum(excess * (1 + 6 / count), least))
+
+
+def _burstiness(counts: Floats, expected: Floats) -> Floats:
+    """From how far each bucket lies off the line between its neighbours."""
+    if counts.shape[1] < 3:
+        return np.ones(len(counts))
+    surplus = counts - expected
+    squares = (surplus[:, 1:-1] - (surplus[:, :-2] + surplus[:, 2:]) / 2) ** 2
+    local = np.maximum(expected, (counts + expected) / 2)
+    chance = local[:, 1:-1] + (local[:, :-2] + local[:, 2:]) / 4
+    due = expected[:, 1:-1] + (expected[:, :-2] + expected[:, 2:]) / 4
+    found = np.ones(len(counts))
+    for _ in range(3):
+        capped = np.minimum(squares, _OUTLIER**2 * (found[:, None] * chance + 2))
+        found = _ratio(capped.sum(axis=1), due.sum(axis=1)).clip(1)
+    samples = np.minimum(due, 1).sum(axis=1)
+    return np.where(found > 1 + _OUTLIER / np.sqrt(samples + 1), found, 1)
+
+
+def _sum_by(groups: Ints, values: Floats, multiple: int = 1) -> Floats:
+    size = -(-(int(groups.max()) + 1) // multiple) * multiple
+    return np.array([np.bincount(groups, row, size) for row in values])
+
+
+def _ratio(top: Floats, bottom: Floats) -> Floats:
+    return np.asarray(top / np.maximum(bottom, _TINY) * (bottom > 0))

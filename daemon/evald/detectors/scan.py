@@ -1,0 +1,122 @@
+"""Counts over many windows at many moments, and how far they lie from what was expected.
+
+A moment is a little after the edge of a bucket, and sees only whole buckets and whole bands of
+delay. So it sees the same in a backlog as it would have seen live.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from evald.join.changes import Bools, Floats, Ints
+from evald.summaries.history.history import History
+from evald.summaries.history.scales import DELAY_EDGES
+from evald.summaries.history.sums import Sums
+from evald.summaries.history.tables import Table
+from evald.times import DAY, HOUR, MINUTE
+
+GRACE = int(DELAY_EDGES[0])  # by which a moment follows its edge, so that prompt labels count
+
+# For each width of bucket, the lengths of the windows in buckets.
+LENGTHS = {
+    MINUTE: np.array([2, 3, 5, 8, 12, 18, 27, 40, 60, 90, 135, 200, 300, 450]),
+    HOUR: np.array([10, 14, 20, 28, 40, 60, 96, 168, 336]),
+}
+LEAST_EVENTS = 10
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Each window reaches from `far` to `near` buckets before a moment's edge."""
+
+    width: int
+    edges: Ints
+    near: Ints
+    far: Ints
+    floor: int  # no window reaches back past this instant
+
+    @classmethod
+    def of(cls, width: int, start: int, end: int, lags: list[int], floor: int) -> Self:
+        """The moments whose edges lie in [start, end), with windows that end so long before."""
+        near = np.unique([in_buckets(lag, width) for lag in lags])
+        far = (near[:, None] + LENGTHS[width]).ravel()
+        edges = np.arange(-(-start // width) * width, end, width)
+        return cls(width, edges, near.repeat(len(LENGTHS[width])), far, floor)
+
+    @classmethod
+    def since(cls, start: int, edge: int) -> Self:
+        """One window, up to one moment."""
+        width = MINUTE if edge - start <= DAY else HOUR
+        far = np.array([edge // width - start // width])
+        return cls(width, np.array([edge // width * width]), np.zeros(1, np.int64), far, 0)
+
+    @property
+    def times(self) -> Ints:
+        """The starts of all the buckets that some window holds."""
+        first = int(self.edges[0]) - int(self.far.max()) * self.width
+        return np.arange(first, self.edges[-1], self.width)
+
+    @property
+    def starts(self) -> Ints:
+        """Of each window at each moment."""
+        return np.maximum(self.edges - self.far[:, None] * self.width, self.floor)
+
+    @property
+    def lengths(self) -> Ints:
+        return self.edges - self.near[:, None] * self.width - self.starts
+
+    def read(self, history: History, table: Table) -> Sums:
+        """With the place of each row among the `times`."""
+        first = int(self.edges[0]) - int(self.far.max()) * self.width
+        rows = history.buckets(table, self.width, max(first, self.floor), int(self.edges[-1]))
+        return rows | {"place": (rows["bucket"] - first) // self.width}
+
+    def spread_out(self, places: Ints, values: Floats) -> Floats:
+        """From (series, rows) to (series, buckets)."""
+        size = len(self.edges) - 1 + int(self.far.max())
+        return np.array([np.bincount(places, row, size) for row in values], float)
+
+    def sums(self, series: Floats, least_age: int = 0) -> Floats:
+        """From (series, buckets) to (series, windows, moments), of the buckets that are so old."""
+        running = np.zeros((len(series), series.shape[1] + 1))
+        np.cumsum(series, axis=1, out=running[:, 1:])
+        sums = np.zeros((len(series), len(self.far), len(self.edges)))
+        now, count, age = int(self.far.max()), len(self.edges), in_buckets(least_age, self.width)
+        for window, (near, far) in enumerate(zip(self.near.tolist(), self.far.tolist(), strict=True)):
+            if (near := max(near, age)) < far:
+                newest, oldest = (running[:, now - ago :][:, :count] for ago in (near, far))
+                np.subtract(newest, oldest, out=sums[:, window])
+        return sums
+
+
+def in_buckets(delay: int, width: int) -> int:
+    """How many buckets back the labels of so long a delay are all in."""
+    return -(-(delay - GRACE) // width) if delay > GRACE else 0
+
+
+def last_edge(clock: int, width: int = MINUTE) -> int:
+    """Of the latest moment that the clock has passed."""
+    return (clock - GRACE - 1) // width * width
+
+
+def paging_score(lengths: Ints) -> Floats:
+    """Short windows give chance more tries, so more is asked of them."""
+    return np.asarray(4.55 + 0.11 * np.log(DAY / lengths.clip(MINUTE, DAY)))
+
+
+def z_score(seen: Floats, expected: Floats, variance: Floats, wanted: Bools) -> Floats:
+    """The signed root of the negative-binomial deviance, where wanted, and else 0.
+
+    `variance` is that of the true rate, relative to its square.
+
+    >>> one = np.ones(1)
+    >>> [round(float(z_score(30 * one, 10 * one, v * one, one > 0)[0]), 1) for v in (1e-9, 0.04)]
+    [5.1, 4.0]
+    """
+    scores = np.zeros(wanted.shape)
+    x, mean, v = (np.broadcast_to(each, wanted.shape)[wanted] for each in (seen, expected, variance))
+    x, mean, size = x.clip(1e-9), mean.clip(1e-9), 1 / v.clip(1e-9)
+    half = x * np.log(x / mean) - (x + size) * np.log1p((x - mean) / (mean + size))
+    scores[wanted] = np.sign(x - mean) * np.sqrt(2 * half.clip(0))
+    return scores

@@ -1,0 +1,165 @@
+"""Takes the tests of cost and of decisions through the history, moment by moment.
+
+All the moments that share one usual are judged at once, so a backlog of a year takes seconds.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+
+from evald.config.monitor import Monitor
+from evald.detectors import cost
+from evald.detectors.blame import blame
+from evald.detectors.decisions import CONSTANT, UsualDecisions
+from evald.detectors.incidents import COST_KINDS, Blame, Incident, IncidentLog, Kind
+from evald.detectors.past import Past, fitting_times
+from evald.detectors.scan import last_edge
+from evald.detectors.usual_errors import UsualErrors, horizon_of
+from evald.summaries.history.history import History
+from evald.summaries.history.tables import REPORTS, SCORES
+from evald.times import DAY, HOUR, MINUTE, NO_TIME
+
+SHIFT: tuple[Kind, ...] = ("decision_shift",)
+
+
+class Watch:
+    """`names` gives the text of the digests of versions and slice values."""
+
+    def __init__(
+        self,
+        monitor: Monitor,
+        history: History,
+        log: IncidentLog,
+        names: Callable[[], Mapping[int, str]],
+    ) -> None:
+        self.log = log
+        self._monitor = monitor
+        self._history = history
+        self._names = names
+        self._first: int | None = None
+        self._errors_at = lru_cache(maxsize=2)(self._learn_errors)
+        self._decisions_at = lru_cache(maxsize=1)(self._learn_decisions)
+
+    def is_due(self, clock: int) -> bool:
+        return clock != NO_TIME and last_edge(clock) >= self.log.judged_until
+
+    def advance(self, clock: int) -> None:
+        end = last_edge(clock) + MINUTE
+        if self.first() is not None:
+            start = max(self.log.judged_until, self.first() or 0)
+            for step in (self._step_cost, self._step_decisions):
+                edge = start
+                while (edge := self._next_of_note(edge, end)) < end:
+                    edge = step(edge, end)
+        self.log.judged_until = end
+
+    def first(self) -> int | None:
+        """When the first prediction with a time arrived, to the minute while that is kept."""
+        if self._first is None:
+            start: int | None = NO_TIME + 2 * DAY
+            for width in (DAY, HOUR, MINUTE):
+                found = None if start is None else self._history.next_bucket(SCORES, width, start)
+                is_inside = found is not None and (width == DAY or found < (start or 0) + _WIDER[width])
+                start = found if is_inside or width == DAY else start
+            self._first = start
+        return self._first
+
+    def origin(self, kinds: tuple[Kind, ...]) -> int:
+        """The usual is learned from here on: a change that was accepted starts it afresh."""
+        accepted = [incident.onset for incident in self.log.of(*kinds) if incident.is_accepted]
+        return max([self.first() or 0, *accepted])
+
+    def floor(self, kinds: tuple[Kind, ...]) -> int:
+        """No window reaches back into an incident that is over."""
+        ended = [i for i in self.log.of(*kinds) if i.end is not None]
+        return max([self.first() or 0, *(incident.end or 0 for incident in ended)])
+
+    def usual_errors(self, edge: int) -> UsualErrors:
+        return self._errors_at(*self._fitted(COST_KINDS, edge))
+
+    def usual_decisions(self, edge: int) -> UsualDecisions:
+        return self._decisions_at(*self._fitted(SHIFT, edge))
+
+    def blame(self, incident: Incident, edge: int) -> Blame:
+        if incident.kind in SHIFT:
+            decision, names = incident.counter[0], self._names()
+            predicted = None if decision == CONSTANT else self._monitor.all_decisions[decision]
+            return Blame(predicted=predicted, version=names.get(incident.scope or 0, names[0]))
+        usual = self.usual_errors(edge)
+        if not usual.is_learned or edge <= incident.onset:
+            return incident.blame
+        return blame(self._history, self._monitor, usual, incident, edge, self._names())
+
+    def _fitted(self, kinds: tuple[Kind, ...], edge: int) -> tuple[int, int]:
+        origin, incident = self.origin(kinds), self.log.open_one(*kinds)
+        return (incident.usual_at if incident else fitting_times(origin, edge)[0]), origin
+
+    def _learn_errors(self, now: int, origin: int) -> UsualErrors:
+        incidents = [i for i in self.log.of(*COST_KINDS) if not i.is_accepted and i.detected < now]
+        horizon = horizon_of(self._history, self._monitor, Past.before(now, origin, incidents))
+        past = Past.before(now, origin, incidents, further=horizon)
+        return UsualErrors(self._history, self._monitor, past, horizon)
+
+    def _learn_decisions(self, now: int, origin: int) -> UsualDecisions:
+        incidents = [i for i in self.log.of(*SHIFT) if not i.is_accepted and i.detected < now]
+        return UsualDecisions(self._history, self._monitor, Past.before(now, origin, incidents))
+
+    def _next_of_note(self, edge: int, end: int) -> int:
+        """Passes over days in which nothing came, unless an incident may end in them."""
+        if end - edge <= DAY or self.log.open_one(*COST_KINDS, *SHIFT):
+            return edge
+        days = (self._history.next_bucket(table, DAY, edge - 2 * DAY) for table in (SCORES, REPORTS))
+        return max(edge, min((day for day in days if day is not None), default=end))
+
+    def _step_cost(self, start: int, end: int) -> int:
+        """Judges moments from the start on, up to any change. Returns the next to be judged."""
+        config, incident = self._monitor.alerts.spike, self.log.open_one(*COST_KINDS)
+        end = min(end, fitting_times(self.origin(COST_KINDS), start)[1])
+        usual, floor = self.usual_errors(start), self.floor(COST_KINDS)
+        if incident is None:
+            found = usual.is_learned and cost.first_rise(usual, config, start, end, floor, [*COST_KINDS])
+            return self._open(found or None, end)
+
+        # Reports of one attack keep coming for a whole `wait`, and are not to page a second time.
+        reporting = (self._monitor.wait or 0) if self._monitor.default_label is not None else 0
+        overdue = incident.detected + max(config.accept_after, reporting)
+        calm = cost.first_calm(usual, incident, start, end) if usual.is_learned else None
+        until = min(end, overdue, end if calm is None else calm)
+        if incident.kind == "cost_rise" and start < until:
+            spike = cost.first_rise(usual, config, start, until, floor, ["cost_spike"])
+            if spike is not None:
+                self._close(incident, spike.detected, is_accepted=False)
+                return self._open(spike, end)
+        return self._end(incident, calm, overdue, start, end)
+
+    def _step_decisions(self, start: int, end: int) -> int:
+        incident = self.log.open_one(*SHIFT)
+        end = min(end, fitting_times(self.origin(SHIFT), start)[1])
+        usual = self.usual_decisions(start)
+        if incident is None:
+            found = usual.is_learned and usual.first_shift(start, end, self.floor(SHIFT))
+            return self._open(found or None, end)
+        overdue = incident.detected + self._monitor.alerts.spike.accept_after
+        calm = usual.first_calm(incident, start, end) if usual.is_learned else None
+        return self._end(incident, calm, overdue, start, end)
+
+    def _open(self, incident: Incident | None, end: int) -> int:
+        if incident is None:
+            return end
+        self.log.open(incident)
+        return incident.detected + MINUTE
+
+    def _end(self, incident: Incident, calm: int | None, overdue: int, start: int, end: int) -> int:
+        overdue = max(start, -(-overdue // MINUTE) * MINUTE)
+        edge = min(overdue, end if calm is None else calm)
+        if edge >= end:
+            return end
+        self._close(incident, edge, is_accepted=edge != calm)
+        return edge + MINUTE
+
+    def _close(self, incident: Incident, edge: int, is_accepted: bool) -> None:
+        incident.blame = self.blame(incident, edge)
+        incident.is_accepted = is_accepted
+        self.log.close(incident, edge)
+
+
+_WIDER = {HOUR: DAY, MINUTE: HOUR}
