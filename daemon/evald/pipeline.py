@@ -4,6 +4,10 @@ from collections.abc import Callable
 
 from evald.config.monitor import Monitor
 from evald.decode.columns import Events
+from evald.detectors.findings import Examiner, Findings
+from evald.detectors.incidents import Incident, IncidentLog
+from evald.detectors.watch import Watch
+from evald.gauges.findings import detected
 from evald.gauges.completeness import completeness
 from evald.gauges.feed import feed
 from evald.gauges.limits import alert_limits
@@ -16,6 +20,7 @@ from evald.state.meaning import keep_meaning
 from evald.state.shelf import Shelf
 from evald.summaries.history.history import TIERS
 from evald.summaries.history.series import Tier
+from evald.summaries.ledger import STREAMS
 from evald.summaries.summaries import Summaries
 
 
@@ -34,6 +39,10 @@ class Pipeline:
         migrate(name, monitor, shelf)
         self._join = Join(monitor, shelf.under("join"))
         self._summaries = Summaries(monitor, shelf, self._join.no_changes(), period_tiers)
+        history, seen = self._summaries.history, self._summaries.completeness
+        self._incidents = IncidentLog(name, shelf.under("incidents"))
+        self._watch = Watch(monitor, history, self._incidents, self._texts)
+        self._examiner = Examiner(monitor, history, self._watch, seen)
         self._windows = WindowGauges(self._summaries, monitor)
         self._limits = alert_limits(monitor)
         self.has_news = True  # since the last `save`, besides the moving of the clock
@@ -73,6 +82,9 @@ class Pipeline:
             if pause and self._join.is_in_mid_leap:
                 pause()
         self._summaries.advance(self.clock)
+        if self._watch.is_due(self.clock):
+            self._summaries.catch_up()
+            self.has_news |= self._watch.advance(self.clock)
         self._summaries.history.advance(self.clock)
 
     def look_ahead(self, clock: int) -> None:
@@ -91,12 +103,27 @@ class Pipeline:
             *self._windows.samples(),
             *completeness(summaries, monitor),
             *feed(summaries, monitor),
+            *detected(self._findings(), monitor, summaries.versions.current_texts()),
             *self._limits,
         ]
         rejections = list(summaries.ledger.rejections)
         return MonitorSnapshot(self.name, self.clock, trustworthy(samples), rejections)
 
+    def incidents(self) -> list[Incident]:
+        """Oldest first."""
+        ended = [incident for incident in self._incidents.all() if incident.end is not None]
+        return sorted([*ended, *self._findings().open_incidents], key=lambda i: i.detected)
+
     def save(self) -> None:
         self._join.save()
         self._summaries.save()
+        self._incidents.save()
         self.has_news = False
+
+    def _findings(self) -> Findings:
+        counts = self.summaries.ledger.counts
+        return self._examiner.findings(self.clock, sum(counts["read", s] for s in STREAMS))
+
+    def _texts(self) -> dict[int, str]:
+        tables = [self._summaries.versions, *self._summaries.slice_values]
+        return {digest: text for table in tables for digest, text in table.texts().items()}

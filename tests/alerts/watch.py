@@ -9,6 +9,9 @@ from evald.config.monitor import Monitor
 from evald.detectors.incidents import IncidentLog
 from evald.detectors.scan import GRACE
 from evald.detectors.watch import Watch as Detectors
+from evald.detectors.findings import Examiner
+from evald.gauges.findings import detected
+from evald.summaries.completeness import WindowCompleteness
 from evald.join.changes import Changes, Happenings, Orphans, Waits
 from evald.state.shelf import Shelf
 from evald.state.store import MemoryStore
@@ -50,7 +53,9 @@ class CrowdedHistory(History):
             rows = table.rows(changes, self._monitor)
             source = changes.predictions if table.name == "scores" else changes.reports
             if table.name in ("scores", "labels", "reports", "errors"):
-                crowd = source.identity if table.name == "scores" else source.identity[source.is_served]
+                crowd = (
+                    source.identity if table.name == "scores" else source.identity[source.is_served]
+                )
                 rows |= {name: rows[name] * crowd for name in ("count", *table.sums)}
             self.add_rows(table, rows)
 
@@ -104,9 +109,10 @@ class Watch:
 
     @property
     def samples(self):
-        from evald.gauges.findings import FindingGauges
-
-        return FindingGauges(self.monitor, self.history, self.detectors).samples(START + self.clock)
+        seen = WindowCompleteness(self.monitor, START, Shelf(MemoryStore()))
+        examiner = Examiner(self.monitor, self.history, self.detectors, seen)
+        versions = {version: f"#{version}" for version in range(100)}
+        return detected(examiner.findings(START + self.clock, 0), self.monitor, versions)
 
     @property
     def is_spiking(self):
@@ -123,7 +129,9 @@ class Watch:
         waits, orphans = Waits(_NONE, _NONE, _NONE, _NONE), Orphans(_NONE, _NONE, _NONE)
         outcomes, conflicts = Happenings(_NONE), Happenings(_NONE)
         clock = START + self.clock
-        return Changes(clock, {}, Counter(), made, labels, labels, waits, outcomes, orphans, conflicts)
+        return Changes(
+            clock, {}, Counter(), made, labels, labels, waits, outcomes, orphans, conflicts
+        )
 
 
 def spikes_in(gauge):

@@ -160,11 +160,21 @@ TUNED_ON = [
     Scenario("5/s, swinging miss rate", Traffic(5, hardness=_SWINGING), 4 * HOUR),
     Scenario("0.5/s, swinging miss rate", Traffic(0.5, hardness=_SWINGING), 16 * HOUR),
     Scenario("5/s, twelve classes", twelve_classes(5), HOUR, errors_times(3), TWELVE_CLASSES),
-    Scenario("5/s, nightly labels", Traffic(5), 2 * DAY, keys=NIGHTLY, deliver=nightly, history=21 * DAY, incidents_a_run=1),
+    Scenario(
+        "5/s, nightly labels",
+        Traffic(5),
+        2 * DAY,
+        keys=NIGHTLY,
+        deliver=nightly,
+        history=21 * DAY,
+        incidents_a_run=1,
+    ),
     Scenario("5/s, amounts x3", Traffic(5), 8 * HOUR, amounts_times(3), quiet_run=None),
     Scenario("50/s, bad canary", Traffic(50), 3 * HOUR, bad_canary, quiet_run=None),
     Scenario("5/s, misses in threes", Traffic(5), 3 * HOUR, deliver=in_bursts),
-    Scenario("5/s, misses reported late", Traffic(5), 4 * DAY, deliver=misses_late, incidents_a_run=3),
+    Scenario(
+        "5/s, misses reported late", Traffic(5), 4 * DAY, deliver=misses_late, incidents_a_run=3
+    ),
     _late(5, 3),
     _late(5, 10, quiet_run=None),
     _late(0.5, 3),
@@ -179,10 +189,14 @@ TUNED_ON = [
     ),
     _for_days("amounts x1.8", amounts_times(1.8)),
     _for_days("misses ramp to x3 over 90 days", ramp, lasts=90 * DAY),
-    _for_days("blocks everything; labels take 30 days", blocks_everything, lasts=DAY, deliver=after(MONTH)),
+    _for_days(
+        "blocks everything; labels take 30 days", blocks_everything, lasts=DAY, deliver=after(MONTH)
+    ),
     _for_days("one score; labels take 30 days", one_score, lasts=DAY, deliver=after(MONTH)),
     _for_days("one score; labels prompt", one_score, lasts=DAY),
-    patterned("fraud steady while volume swings", Traffic(1, hardness=lambda at: 1 / day_and_night(at))),
+    patterned(
+        "fraud steady while volume swings", Traffic(1, hardness=lambda at: 1 / day_and_night(at))
+    ),
     patterned("misses labelled in office hours", Traffic(1), deliver=in_office_hours),
     patterned("weekends three times as hard", Traffic(1, hardness=weekends)),
     patterned("days differ, log-sd 0.4", lambda seed: Traffic(1, hardness=differing_days(seed))),

@@ -36,7 +36,11 @@ def false_alerts(scenario, rng, months, rule):
         np.diff(simulate(scenario, rng, [], scenario.quiet_run, rule).astype(int), prepend=0) == 1
         for _ in range(runs)
     )
-    early, pages, tickets = begun[:2, :settled].sum(), begun[:2, settled:].sum(), begun[2, settled:].sum()
+    early, pages, tickets = (
+        begun[:2, :settled].sum(),
+        begun[:2, settled:].sum(),
+        begun[2, settled:].sum(),
+    )
     first = f" (and {early / runs:.1f} in the first two weeks)" if settled else ""
     return [f"{pages}{first}", str(tickets)]
 
@@ -72,7 +76,9 @@ def incidents(scenario, rng, count, rule):
 def row(months, count, seed, rule, index):
     scenario = SCENARIOS[index]
     calm, troubled = np.random.default_rng([seed, zlib.crc32(scenario.name.encode())]).spawn(2)
-    quiet = false_alerts(scenario, calm, months, rule) if scenario.quiet_run and months else ["", ""]
+    quiet = (
+        false_alerts(scenario, calm, months, rule) if scenario.quiet_run and months else ["", ""]
+    )
     return [scenario.name, *quiet, *(incidents(scenario, troubled, count, rule) if count else ())]
 
 

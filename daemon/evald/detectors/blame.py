@@ -28,7 +28,9 @@ def blame(
 ) -> Blame:
     scan = Scan.since(incident.onset, edge)
     gathered = usual.gather(scan)
-    tallies = {scope: usual.tally(evidence, is_generous=False) for scope, evidence in gathered.items()}
+    tallies = {
+        scope: usual.tally(evidence, is_generous=False) for scope, evidence in gathered.items()
+    }
     seen = {scope: tally.seen[:, 0, 0] for scope, tally in tallies.items()}
     expected = {scope: tally.expected[:, 0, 0] for scope, tally in tallies.items()}
 
@@ -38,11 +40,13 @@ def blame(
     if incident.counter[1] and incident.counter in usual.counters:
         counter = usual.counters.index(incident.counter)
     parts = {s: (seen[s][counter], expected[s][counter]) for s in gathered if s is not None}
-    version = _carrier(parts, usual.burstiness[counter]) if parts else _newcomer(usual, scan, history)
+    version = (
+        _carrier(parts, usual.burstiness[counter]) if parts else _newcomer(usual, scan, history)
+    )
 
     def over_usual(scope: int | None) -> float:
         cells = [at for at, (own, _) in enumerate(usual.counters) if own != ANY]
-        due = (expected[scope] * usual.loss_each)
+        due = expected[scope] * usual.loss_each
         return float(usual.loss(gathered[scope])[0, 0] - max(due[0], due[cells].sum()))
 
     scope = version if version in gathered else None
@@ -73,7 +77,9 @@ def blame(
 
 def _cell(usual: UsualErrors, excess: Floats) -> int | None:
     """The one that carries most of the excess. Larger amounts belong to the cells priced by them."""
-    by_cell = {cell: max(x, 0) for (cell, _), x in zip(usual.counters, excess, strict=True) if cell != ANY}
+    by_cell = {
+        cell: max(x, 0) for (cell, _), x in zip(usual.counters, excess, strict=True) if cell != ANY
+    }
     large = [x for (_, octave), x in zip(usual.counters, excess, strict=True) if octave]
     by_amount = np.flatnonzero(usual.losses.is_by_amount).tolist()
     if large and len(by_amount) == 1:
@@ -104,7 +110,9 @@ def _newcomer(usual: UsualErrors, scan: Scan, history: History) -> int | None:
 
 def _errors(usual: UsualErrors, rows: Sums, cell: int | None) -> Sums:
     rows = usual.losses.priced(rows)
-    return select(rows, usual.losses.is_costly[rows["cell"]] if cell is None else rows["cell"] == cell)
+    return select(
+        rows, usual.losses.is_costly[rows["cell"]] if cell is None else rows["cell"] == cell
+    )
 
 
 def _by_value(rows: Sums, dimension: str) -> dict[int, float]:

@@ -1,5 +1,10 @@
 """Whether conflicts are so common that ids cannot be telling predictions apart."""
 
+from evald.config.monitor import Monitor
+from evald.summaries.history.history import History
+from evald.summaries.history.tables import CONFLICT, FEED, SCORES
+from evald.times import DAY, HOUR
+
 EXPLANATION = (
     "ids are used again for different predictions, so labels would judge the wrong ones. Make the "
     "id of several fields, as in `id: {parts: [customer, month]}`, or set `join: latest` to give "
@@ -12,3 +17,16 @@ _SHARE = 0.01
 
 def are_common(conflicts: float, predictions: float) -> bool:
     return conflicts > _STRAY + _SHARE * predictions
+
+
+def ids_are_reused(history: History, monitor: Monitor, since: int, clock: int) -> bool:
+    """Judged over an hour, to notice at once, and over one `wait`, while their labels come."""
+    for length in (max(HOUR, monitor.wait or 30 * DAY), HOUR):
+        feed = history.around(FEED, clock - length, clock)
+        conflicts = int(feed["count"] @ ((feed["kind"] == CONFLICT) & (feed["bucket"] >= since)))
+        if conflicts <= _STRAY:
+            return False
+        predictions = int(history.around(SCORES, max(since, clock - length), clock)["count"].sum())
+        if are_common(conflicts, conflicts + predictions):
+            return True
+    return False

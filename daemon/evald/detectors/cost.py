@@ -10,7 +10,7 @@ The usual is frozen while an incident is open. It ends when a recent window, who
 time, is clearly under a lower bound of its level. Later windows reach back no further than that.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -36,11 +36,22 @@ class Verdict(NamedTuple):
     level: Floats  # a lower bound on seen over expected
 
 
-def scans(usual: UsualErrors, start: int, end: int, floor: int) -> Iterator[Scan]:
+class Standing(NamedTuple):
+    """The evidence at one moment, as a share of what opens a spike."""
+
+    overall: float = 0
+    by_cell: Mapping[int, float] = {}  # whatever the rise costs
+
+
+def scans(
+    usual: UsualErrors, start: int, end: int, floor: int, widths: Iterable[int] = LENGTHS
+) -> Iterator[Scan]:
     """Besides those that end now, windows that end where most labels are in."""
     lags = [usual.delay(0.05), usual.delay(0.9)]
-    for width, lengths in LENGTHS.items():
-        own = [lag for lag in lags if lag <= width * lengths[-1] * (1 if width < HOUR else 9)]
+    for width in widths:
+        own = [
+            lag for lag in lags if lag <= width * LENGTHS[width][-1] * (1 if width < HOUR else 9)
+        ]
         if own and len((scan := Scan.of(width, start, end, own, floor)).edges):
             yield scan
 
@@ -54,7 +65,9 @@ def judge(usual: UsualErrors, evidence: Evidence, config: Spike, least_size: flo
     needed = np.maximum(needed, config.cost_rise * usual_loss / np.where(loss > 0, loss, np.inf))
     size, variance = (seen - expected) / needed, usual.variance(evidence.scan)
     score = z_score(seen / burst, expected / burst, variance, size >= least_size)
-    level = (seen - 2 * np.sqrt(burst * seen.clip(0))) / expected.clip(1e-9) if score.any() else score
+    level = (
+        (seen - 2 * np.sqrt(burst * seen.clip(0))) / expected.clip(1e-9) if score.any() else score
+    )
     return Verdict(score, size, level)
 
 
@@ -88,7 +101,9 @@ def first_rise(
 
 def first_calm(usual: UsualErrors, incident: Incident, start: int, end: int) -> int | None:
     """The earliest of these moments at which the incident is over."""
-    counter = usual.counters.index(incident.counter if incident.counter in usual.counters else ALL_ERRORS)
+    counter = usual.counters.index(
+        incident.counter if incident.counter in usual.counters else ALL_ERRORS
+    )
     level, burst = float(np.clip(incident.level, 1.25, _HIGHEST_LEVEL)), usual.burstiness[counter]
     lag = min(usual.delay(0.9), usual.delay(0.05) + DAY)
     found = []
@@ -111,3 +126,18 @@ def first_calm(usual: UsualErrors, incident: Incident, start: int, end: int) -> 
         moments = np.any(is_calm & ~np.asarray(is_raised), axis=0)
         found += scan.edges[moments][:1].tolist()
     return min(found, default=None)
+
+
+def standing(usual: UsualErrors, config: Spike, edge: int, floor: int) -> Standing:
+    overall, by_counter = 0.0, np.zeros(len(usual.counters))
+    for width in LENGTHS:
+        moment = edge // width * width
+        for scan in scans(usual, moment, moment + 1, floor, [width]):
+            for scope, evidence in usual.gather(scan).items():
+                verdict = judge(usual, evidence, config, least_size=0)
+                shares = verdict.score / paging_score(scan.lengths)
+                overall = max(overall, float(np.minimum(shares, verdict.size).max()))
+                if scope is None:
+                    by_counter = np.maximum(by_counter, shares.max(axis=(1, 2)))
+    pairs = zip(usual.counters, by_counter.tolist(), strict=True)
+    return Standing(overall, {cell: share for (cell, _), share in pairs if cell != ANY})

@@ -47,7 +47,9 @@ class UsualDecisions:
         self.past = past
         made = _served(past.read(history, SCORES))
         self.predictions = int(made["count"].sum())
-        self.is_learned = past.now - past.start >= LEAST_AGE and self.predictions >= LEAST_PREDICTIONS
+        self.is_learned = (
+            past.now - past.start >= LEAST_AGE and self.predictions >= LEAST_PREDICTIONS
+        )
         if not self.is_learned:
             return
         totals = np.bincount(made["decision"], made["count"], len(monitor.all_decisions))
@@ -59,7 +61,9 @@ class UsualDecisions:
         patterns = (self._by_volume, self._by_time)
         self._burstiness = np.minimum(*(p.burstiness for p in patterns))[:, None, None]
         variance = np.minimum(*(p.daily_variance for p in patterns))
-        self._variance = variance[:, None, None] + self._burstiness / counts.sum(axis=1).clip(1)[:, None, None]
+        self._variance = (
+            variance[:, None, None] + self._burstiness / counts.sum(axis=1).clip(1)[:, None, None]
+        )
         scored = grouped(select(made, made["bin"] != NO_SCORE), ["bin"], ["count"])["count"]
         self._differing = 1 - scored.max() / scored.sum() if len(scored) else 0
 
@@ -84,7 +88,9 @@ class UsualDecisions:
                 row, window = np.unravel_index(scores.argmax(), scores.shape)
                 decision = [*self.decisions.tolist(), CONSTANT][row]
                 onset, edge = int(scan.starts[window, at]), int(scan.edges[at])
-                incident = Incident("decision_shift", onset, edge, self.past.now, (decision, 0), version, 1)
+                incident = Incident(
+                    "decision_shift", onset, edge, self.past.now, (decision, 0), version, 1
+                )
                 found.append((edge, -float(scores.max()), len(found), incident))
         return min(found)[-1] if found else None
 
@@ -98,7 +104,10 @@ class UsualDecisions:
             is_calm, is_off = np.zeros((2, *scan.lengths.shape), bool)
             for _, (seen, fewest, most, is_constant, is_varied) in versions:
                 margin = 2 * np.sqrt(self._burstiness * most)
-                is_high, is_low = seen > _SEVERALFOLD / 2 * most + margin, seen * _SEVERALFOLD / 2 < fewest - margin
+                is_high, is_low = (
+                    seen > _SEVERALFOLD / 2 * most + margin,
+                    seen * _SEVERALFOLD / 2 < fewest - margin,
+                )
                 is_off |= is_constant | (is_high | is_low).any(axis=0)
                 if decision in self.decisions:
                     row = int(self.decisions.searchsorted(decision))

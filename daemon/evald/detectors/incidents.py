@@ -45,6 +45,7 @@ class IncidentLog:
         self._name = name
         self._shelf = shelf
         self.judged_until: int = shelf.get("judged_until", NO_TIME)  # the next edge to be judged
+        self.revision = 0
         self._numbered: dict[int, Incident] = {}
         for number, stored in sorted(shelf.under("log").committed().items()):
             blame = Blame(**stored.pop("blame"))
@@ -82,6 +83,7 @@ class IncidentLog:
         self._shelf.update("judged_until", self.judged_until)
 
     def _store(self, number: int) -> None:
+        self.revision += 1
         self._shelf.under("log").put(f"{number:012d}", asdict(self._numbered[number]))
 
 

@@ -43,7 +43,9 @@ def learn(counts: Floats, exposure: Floats, times: Ints, is_calm: Bools) -> Patt
     exposure = np.broadcast_to(exposure, counts.shape)
     is_calm = is_calm if is_calm.any() else ~is_calm
     # One imagined event, so that what has never happened has a rate too.
-    level = _ratio(counts[:, is_calm].sum(axis=1).clip(1), exposure[:, is_calm].sum(axis=1))[:, None]
+    level = _ratio(counts[:, is_calm].sum(axis=1).clip(1), exposure[:, is_calm].sum(axis=1))[
+        :, None
+    ]
     burstiness = _burstiness(counts[:, is_calm], level * exposure[:, is_calm])
     variance = _daily_variance(counts, level * exposure, times, is_calm, burstiness)
 
@@ -94,7 +96,9 @@ def _daily_variance(
     least = max(_LEAST_DAILY_SPREAD, _FIRST_DAILY_SPREAD / max(days, 1) ** 0.5) ** 2
     if days < 3:
         return np.full(len(counts), least)
-    seen, due, calm = (_sum_by(ago, each)[:, :days] for each in (counts, expected, expected * is_calm))
+    seen, due, calm = (
+        _sum_by(ago, each)[:, :days] for each in (counts, expected, expected * is_calm)
+    )
     logs, chance = np.log((seen + 0.5) / (due + 0.5)), burstiness[:, None] / (due + 0.5)
     is_usable = (due > 0) & (calm > due * 0.9)
     lag = 7 if days >= 14 else 1

@@ -83,7 +83,9 @@ class Scan:
         np.cumsum(series, axis=1, out=running[:, 1:])
         sums = np.zeros((len(series), len(self.far), len(self.edges)))
         now, count, age = int(self.far.max()), len(self.edges), in_buckets(least_age, self.width)
-        for window, (near, far) in enumerate(zip(self.near.tolist(), self.far.tolist(), strict=True)):
+        for window, (near, far) in enumerate(
+            zip(self.near.tolist(), self.far.tolist(), strict=True)
+        ):
             if (near := max(near, age)) < far:
                 newest, oldest = (running[:, now - ago :][:, :count] for ago in (near, far))
                 np.subtract(newest, oldest, out=sums[:, window])
@@ -115,7 +117,9 @@ def z_score(seen: Floats, expected: Floats, variance: Floats, wanted: Bools) -> 
     [5.1, 4.0]
     """
     scores = np.zeros(wanted.shape)
-    x, mean, v = (np.broadcast_to(each, wanted.shape)[wanted] for each in (seen, expected, variance))
+    x, mean, v = (
+        np.broadcast_to(each, wanted.shape)[wanted] for each in (seen, expected, variance)
+    )
     x, mean, size = x.clip(1e-9), mean.clip(1e-9), 1 / v.clip(1e-9)
     half = x * np.log(x / mean) - (x + size) * np.log1p((x - mean) / (mean + size))
     scores[wanted] = np.sign(x - mean) * np.sqrt(2 * half.clip(0))

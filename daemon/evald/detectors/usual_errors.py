@@ -101,7 +101,9 @@ class UsualErrors:
 
         self.counters = _choose_counters(labels, losses)
         members = losses.members(self.counters, labels)
-        self.events, weight, loss = (members @ labels[k].astype(float) for k in ("count", "w", "loss"))
+        self.events, weight, loss = (
+            members @ labels[k].astype(float) for k in ("count", "w", "loss")
+        )
         self.labels = int(labels["count"].sum())
         self.is_learned = past.now - past.start >= LEAST_AGE and (
             self.events[0] >= LEAST_ERRORS or self.labels >= LEAST_LABELS
@@ -138,6 +140,7 @@ class UsualErrors:
         self.cost_each = float(rate * self.loss_each[0] + gains)  # of a prediction
         labelled = self.labels_each if self._has_all_labels else 1
         self.loss_of_an_event = float(rate * self.loss_each[0] / labelled)
+        self.usual_cost = self.cost_each / labelled
 
     def delay(self, share: float) -> int:
         """By which this share of the errors' labels has come, for the slowest counter."""
@@ -157,10 +160,14 @@ class UsualErrors:
         labels = self.losses.priced(scan.read(self._history, LABELS))
         labels = select(labels, labels["band"] < self._bands)
         volume = scan.spread_out(made["place"], made["w"][None])[0]
-        found: dict[int | None, Evidence] = {None: Evidence(scan, labels, volume, 1.0 * (volume > 0))}
+        found: dict[int | None, Evidence] = {
+            None: Evidence(scan, labels, volume, 1.0 * (volume > 0))
+        }
         versions = np.unique(made["version"])
         for version in versions if len(versions) > 1 else ():
-            own = scan.spread_out(made["place"], (made["w"] * (made["version"] == version))[None])[0]
+            own = scan.spread_out(made["place"], (made["w"] * (made["version"] == version))[None])[
+                0
+            ]
             its = select(labels, labels["version"] == version)
             found[int(version)] = Evidence(scan, its, own, own / volume.clip(1e-12))
         return found
@@ -203,7 +210,8 @@ class UsualErrors:
     def reported(self, start: int, end: int) -> tuple[float, float]:
         """The labels that should come in this time, and their cost, going by the predictions."""
         edges = np.append(0, DELAY_EDGES[: self._bands])
-        made = _reportable(self._history.between(SCORES, max(start - int(edges[-1]), 0) // DAY * DAY, end // HOUR * HOUR + HOUR, HOUR))
+        first = max(start - int(edges[-1]), 0)
+        made = _reportable(self._history.around(SCORES, first, end, min(end - first, 365 * DAY)))
         middle = np.minimum(made["bucket"] + HOUR // 2, end)
         due = []
         for delays in self._delays[[-1, 0]]:
@@ -219,7 +227,11 @@ class UsualErrors:
         if not self._has_all_labels:
             return np.ones(len(volume))
         curve = np.append(0, self._delays[-1].cumsum())
-        due = volume * self.labels_each * curve[DELAY_EDGES[: self._bands].searchsorted(ages, "right")]
+        due = (
+            volume
+            * self.labels_each
+            * curve[DELAY_EDGES[: self._bands].searchsorted(ages, "right")]
+        )
         seen = past.spread_out(labels["place"], labels["w"][None])[0]
         each = labels["w"].sum() / max(self.labels, 1)
         return np.where((due > LEAST_ERRORS * each) & (seen < due / 4), 0.0, 1.0)
@@ -252,7 +264,9 @@ def horizon_of(history: History, monitor: Monitor, past: Past) -> int:
     losses = Losses(monitor)
     rows = history.buckets(LABELS, DAY, past.end - _LONGEST_HORIZON, past.end)
     rows = losses.priced(select(rows, rows["bucket"] + DELAY_EDGES[rows["band"]] <= past.now))
-    rows = grouped(select(rows, losses.is_costly[rows["cell"]]), ["cell", "bucket", "band"], ["count"])
+    rows = grouped(
+        select(rows, losses.is_costly[rows["cell"]]), ["cell", "bucket", "band"], ["count"]
+    )
     slowest = [0]
     for cell in np.argsort(-np.bincount(rows["cell"], rows["count"]))[:_MOST_CELLS]:
         own = select(rows, rows["cell"] == cell)

@@ -42,8 +42,9 @@ class Watch:
     def is_due(self, clock: int) -> bool:
         return clock != NO_TIME and last_edge(clock) >= self.log.judged_until
 
-    def advance(self, clock: int) -> None:
-        end = last_edge(clock) + MINUTE
+    def advance(self, clock: int) -> bool:
+        """Returns whether an incident began or ended."""
+        end, before = last_edge(clock) + MINUTE, self.log.revision
         if self.first() is not None:
             start = max(self.log.judged_until, self.first() or 0)
             for step in (self._step_cost, self._step_decisions):
@@ -51,6 +52,7 @@ class Watch:
                 while (edge := self._next_of_note(edge, end)) < end:
                     edge = step(edge, end)
         self.log.judged_until = end
+        return self.log.revision != before
 
     def first(self) -> int | None:
         """When the first prediction with a time arrived, to the minute while that is kept."""
@@ -58,7 +60,9 @@ class Watch:
             start: int | None = NO_TIME + 2 * DAY
             for width in (DAY, HOUR, MINUTE):
                 found = None if start is None else self._history.next_bucket(SCORES, width, start)
-                is_inside = found is not None and (width == DAY or found < (start or 0) + _WIDER[width])
+                is_inside = found is not None and (
+                    width == DAY or found < (start or 0) + _WIDER[width]
+                )
                 start = found if is_inside or width == DAY else start
             self._first = start
         return self._first
@@ -107,7 +111,9 @@ class Watch:
         """Passes over days in which nothing came, unless an incident may end in them."""
         if end - edge <= DAY or self.log.open_one(*COST_KINDS, *SHIFT):
             return edge
-        days = (self._history.next_bucket(table, DAY, edge - 2 * DAY) for table in (SCORES, REPORTS))
+        days = (
+            self._history.next_bucket(table, DAY, edge - 2 * DAY) for table in (SCORES, REPORTS)
+        )
         return max(edge, min((day for day in days if day is not None), default=end))
 
     def _step_cost(self, start: int, end: int) -> int:
@@ -116,7 +122,9 @@ class Watch:
         end = min(end, fitting_times(self.origin(COST_KINDS), start)[1])
         usual, floor = self.usual_errors(start), self.floor(COST_KINDS)
         if incident is None:
-            found = usual.is_learned and cost.first_rise(usual, config, start, end, floor, [*COST_KINDS])
+            found = usual.is_learned and cost.first_rise(
+                usual, config, start, end, floor, [*COST_KINDS]
+            )
             return self._open(found or None, end)
 
         # Reports of one attack keep coming for a whole `wait`, and are not to page a second time.

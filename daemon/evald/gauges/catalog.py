@@ -164,7 +164,7 @@ DECISION_UNLABELLED = Metric(
     "evald_decision_unlabelled", "1 if it never gets labels and is not unobserved.", ("predicted",)
 )
 
-# Spikes
+# Incidents
 COST_SPIKE = Metric("evald_cost_spike", "1 from the start of a cost spike to its end.")
 SPIKE_EVIDENCE = Metric(
     "evald_cost_spike_evidence", "Evidence of a rise that matters in money. A spike starts at 1."
@@ -176,13 +176,32 @@ CELL_EVIDENCE = Metric(
 )
 SPIKE_RISE = Metric(
     "evald_cost_spike_rise",
-    "During a spike, the cost that it adds to an event. A label is * where it is not confined.",
+    "During a spike or rise, the cost that it adds to an event. A label is * where it is not confined.",
     ("version", "actual", "predicted"),
 )
 SPIKE_SLICE = Metric(
     "evald_cost_spike_slice",
-    "During a spike, the share of costly pairs in the slice that carries it.",
+    "Meanwhile, the share of costly pairs in the slice that carries it.",
     ("dimension", "value"),
+)
+COST_RISE = Metric("evald_cost_rise", "1 during a rise in cost that is too slow or mild to page.")
+DECISION_SHIFT = Metric(
+    "evald_decision_shift", "1 while a decision's share is severalfold off, or scores are constant."
+)
+SHIFTED_DECISION = Metric(
+    "evald_shifted_decision",
+    "During a shift, 1 for its version and decision, which is * for constant scores.",
+    ("version", "predicted"),
+)
+INCIDENT_ONSET = Metric(
+    "evald_incident_onset_timestamp_seconds", "When the open incident began.", ("kind",)
+)
+INCIDENT_EXCESS = Metric(
+    "evald_incident_excess_cost", "What it has cost so far, beyond the usual.", ("kind",)
+)
+LEARNING = Metric("evald_learning", "1 while too little is known to alert.", ("detector",))
+READY = Metric(
+    "evald_ready_timestamp_seconds", "Meanwhile, when it should be able to.", ("detector",)
 )
 USUAL_COST = Metric("evald_usual_cost", "Learned cost of a served event, spikes left out.")
 
@@ -197,6 +216,12 @@ EXPECTED_REPORT_COST = Metric(
 )
 
 # Drift
+SCORE_PSI = Metric(
+    "evald_score_psi", "Population stability index against the usual scores.", _WINDOW
+)
+SCORE_DRIFT = Metric(
+    "evald_score_drift", "1 if the last day's scores are beyond their usual swings.", ("version",)
+)
 DRIFT = Metric(
     "evald_drift", "1 or -1 for a day after a lasting rise or fall is found, else 0.", ("signal",)
 )
@@ -209,6 +234,8 @@ ORPHAN_RATIO = Metric("evald_orphan_ratio", "Share of recent outcomes that found
 ORPHAN_LIMIT = Metric(
     "evald_orphan_ratio_limit", "The share allowed, which is higher after a start or a gap."
 )
+
+NO_ID_MATCHED = Metric("evald_no_id_matched", "1 if outcomes come and none has found a prediction.")
 
 # From the config
 ALERT_WINDOW = Metric(

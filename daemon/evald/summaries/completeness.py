@@ -3,7 +3,7 @@
 from evald.config.monitor import Monitor
 from evald.join.changes import Changes
 from evald.state.shelf import Shelf
-from evald.times import NO_TIME
+from evald.times import DAY, NO_TIME
 
 
 class WindowCompleteness:
@@ -15,6 +15,12 @@ class WindowCompleteness:
         self.added: dict[str, int] = {
             w.shape: added.get(w.shape, resumed_at) for w in monitor.windows
         }
+        # An edit that mends reused ids ends their alarm at once.
+        self.id_reading = repr((monitor.join, monitor.predictions.fields.get("id")))
+        is_edited = shelf.get("id_reading", self.id_reading) != self.id_reading
+        self.ids_read_since: int = (
+            resumed_at + 1 if is_edited else shelf.get("ids_read_since", 2 * NO_TIME + DAY)
+        )
 
     def record(self, changes: Changes) -> None:
         if self.first == NO_TIME:
@@ -23,5 +29,5 @@ class WindowCompleteness:
             self.first = int(min(starts, default=NO_TIME))
 
     def save(self) -> None:
-        for name in ("first", "whole_since", "added"):
+        for name in ("first", "whole_since", "added", "id_reading", "ids_read_since"):
             self._shelf.update(name, getattr(self, name))

@@ -83,6 +83,9 @@ class NameTable:
                 is_named |= (digests == digest) & in_time
         return np.asarray(digests * is_named)
 
+    def current_texts(self) -> dict[int, str]:
+        return {POOL: POOL_NAME} | {digest: m.name for digest, m in self._members.items()}
+
     def texts(self) -> dict[int, str]:
         """By digest, the pool's and former ones included."""
         members = [*self._former, *self._members.items()]

@@ -79,6 +79,17 @@ class History:
         )
         return stacked([before, self.buckets(table, width, first, last), after])
 
+    def around(self, table: Table, start: int, end: int, hours: int = 0, minutes: int = 0) -> Sums:
+        """All the buckets that touch [start, end]. Its last stretches are in narrower ones."""
+        first, last = (
+            instant // (width := self.finest_width(table, instant)) * width + past * width
+            for instant, past in [(start, 0), (end, 1)]
+        )
+        by_minute = max(first, (last - minutes) // HOUR * HOUR if minutes else last)
+        by_hour = max(first, (last - hours) // DAY * DAY if hours else by_minute)
+        stretches = [(first, by_hour, DAY), (by_hour, by_minute, HOUR), (by_minute, last, MINUTE)]
+        return stacked([self.between(table, *stretch) for stretch in stretches])
+
     def next_bucket(self, table: Table, width: int, start: int) -> int | None:
         """The start of the first bucket with rows, from the one that holds this instant."""
         self._catch_up()

@@ -168,6 +168,13 @@ def _reports(changes: Changes, _: Monitor) -> Sums:
     return {"bucket": served.date, "actual": served.actual, "count": served.sign}
 
 
+def _errors(changes: Changes, _: Monitor) -> Sums:
+    pairs = changes.pairs
+    served = pairs.where(pairs.is_served & (pairs.censoring != Censoring.CENSORED))
+    is_error, weight = served.actual != served.decision, served.sign * served.weight
+    return {"bucket": served.date, "is_error": is_error, "count": served.sign, "w": weight}
+
+
 def _feed(changes: Changes, _: Monitor) -> Sums:
     def counted(kind: int, dates: Ints, waited: Ints, signs: Ints) -> Sums:
         kinds = np.full(len(dates), kind)
@@ -214,5 +221,6 @@ LABELS = Table("labels", ("version", *_CELL, "band", "octave"), ("w", "wa", "ww"
 SLICE_ERRORS = Table("slice_errors", (*_SLICE, *_CELL), ("w", "wa"), _slice_errors)
 # And by the arrival of the outcome. An orphan is taken back in the band of the time that it waited.
 REPORTS = Table("reports", ("actual",), (), _reports)
+ERRORS = Table("errors", ("is_error",), ("w",), _errors, False)
 FEED = Table("feed", ("kind", "band"), (), _feed)
-FOR_DETECTORS = (SCORES, LABELLED_SCORES, LABELS, SLICE_ERRORS, REPORTS, FEED)
+FOR_DETECTORS = (SCORES, LABELLED_SCORES, LABELS, SLICE_ERRORS, REPORTS, ERRORS, FEED)

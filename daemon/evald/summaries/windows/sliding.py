@@ -32,8 +32,7 @@ class Sliding(Generic[S]):
 
     def apply(self, rows: Paired) -> None:
         dates = rows.time if self._window.by == "prediction" else rows.date
-        # The first instant of the oldest bucket, rounded up.
-        start = -(-(self._newest - BUCKETS + 1) * self._length // BUCKETS)
+        start = _start(self._newest, self._length)
         inside = dates >= max(start, NO_TIME + 1)
         self._buckets.apply(dates[inside] * BUCKETS // self._length, rows.where(inside))
 
@@ -60,3 +59,15 @@ class Sliding(Generic[S]):
 
     def _visible(self) -> list[int]:
         return [number for number in self._buckets.numbers() if number <= self._newest]
+
+
+def first_instant(window: Window, clock: int) -> int:
+    """Of what a window holds at this clock."""
+    if window.length is None or clock == NO_TIME:
+        return NO_TIME
+    return _start((clock - window.delay) * BUCKETS // window.length, window.length)
+
+
+def _start(newest: int, length: int) -> int:
+    """Of the oldest bucket, rounded up."""
+    return -(-(newest - BUCKETS + 1) * length // BUCKETS)
