@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from evald.config.monitor import Monitor
+from evald.detectors.findings import Examiner
 from evald.detectors.incidents import IncidentLog
 from evald.detectors.scan import GRACE
 from evald.detectors.watch import Watch as Detectors
-from evald.detectors.findings import Examiner
 from evald.gauges.findings import detected
-from evald.summaries.completeness import WindowCompleteness
 from evald.join.changes import Changes, Happenings, Orphans, Waits
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.state.store import MemoryStore
+from evald.summaries.completeness import WindowCompleteness
 from evald.summaries.history.history import History
 from evald.times import DAY, MINUTE
 from tests.alerts.traffic import START, pairs
@@ -64,7 +64,7 @@ class Watch:
     """Times are counted from START."""
 
     def __init__(self, **keys):
-        self.shelf = Shelf(MemoryStore())
+        self.keyspace = Keyspace(MemoryStore())
         self.clock = 0
         self._keys, self.history = FRAUD_MONITOR | keys, None
         self.restart()
@@ -73,12 +73,12 @@ class Watch:
         if self.history:
             self.history.save()
             self.log.save()
-        self.shelf.commit()
+        self.keyspace.commit()
         self._keys |= edits
         self.monitor = Monitor.model_validate(self._keys)
         none = self._changes(pairs([]), pairs([]))
-        self.history = CrowdedHistory(self.monitor, self.shelf.under("history"), none, ())
-        self.log = IncidentLog("m", self.shelf.under("incidents"))
+        self.history = CrowdedHistory(self.monitor, self.keyspace.under("history"), none, ())
+        self.log = IncidentLog("m", self.keyspace.under("incidents"))
         self.detectors = Detectors(self.monitor, self.history, self.log, Numbered)
         return self
 
@@ -109,7 +109,7 @@ class Watch:
 
     @property
     def samples(self):
-        seen = WindowCompleteness(self.monitor, START, Shelf(MemoryStore()))
+        seen = WindowCompleteness(self.monitor, START, Keyspace(MemoryStore()))
         examiner = Examiner(self.monitor, self.history, self.detectors, seen)
         versions = {version: f"#{version}" for version in range(100)}
         return detected(examiner.findings(START + self.clock, 0), self.monitor, versions)

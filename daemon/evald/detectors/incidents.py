@@ -4,7 +4,7 @@ import logging
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.times import NO_TIME, format_instant
 
 log = logging.getLogger(__name__)
@@ -41,13 +41,13 @@ class Incident:
 
 
 class IncidentLog:
-    def __init__(self, name: str, shelf: Shelf) -> None:
+    def __init__(self, name: str, keyspace: Keyspace) -> None:
         self._name = name
-        self._shelf = shelf
-        self.judged_until: int = shelf.get("judged_until", NO_TIME)  # the next edge to be judged
+        self._keyspace = keyspace
+        self.judged_until: int = keyspace.get("judged_until", NO_TIME)  # the next edge to be judged
         self.revision = 0
         self._numbered: dict[int, Incident] = {}
-        for number, stored in sorted(shelf.under("log").committed().items()):
+        for number, stored in sorted(keyspace.under("log").committed().items()):
             blame = Blame(**stored.pop("blame"))
             stored["counter"] = tuple(stored["counter"])
             self._numbered[int(number)] = Incident(**stored, blame=blame)
@@ -69,7 +69,7 @@ class IncidentLog:
         if len(self._numbered) > _KEPT:
             oldest = next(n for n, each in self._numbered.items() if each.end is not None)
             del self._numbered[oldest]
-            self._shelf.under("log").delete(f"{oldest:012d}")
+            self._keyspace.under("log").delete(f"{oldest:012d}")
         times = map(format_instant, (incident.detected, incident.onset))
         log.warning("%s: %s found at %s; it began about %s", self._name, _title(incident), *times)
 
@@ -80,11 +80,11 @@ class IncidentLog:
         log.warning("%s: %s %s at %s", self._name, _title(incident), how, format_instant(end))
 
     def save(self) -> None:
-        self._shelf.update("judged_until", self.judged_until)
+        self._keyspace.update("judged_until", self.judged_until)
 
     def _store(self, number: int) -> None:
         self.revision += 1
-        self._shelf.under("log").put(f"{number:012d}", asdict(self._numbered[number]))
+        self._keyspace.under("log").put(f"{number:012d}", asdict(self._numbered[number]))
 
 
 def _title(incident: Incident) -> str:
