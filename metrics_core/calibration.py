@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from metrics_core.batches import Pairs, positive_class, sum_by
-from metrics_core.summary import Floats, Ints, Table, ratio
+from metrics_core.summary import CellTable, Floats, Ints, ratio
 
 BINS = 10
 _WEIGHT, _STATED, _CAME_TRUE, _SQUARED_ERROR, _SURPRISE = range(5)
 _EPSILON = float(np.finfo(np.float64).eps)  # where scikit-learn clips, so that log loss is finite
 
 
-class Calibration(Table[Pairs]):
+class Calibration(CellTable[Pairs]):
     """Ten equal bins of probability, closed on the left: the positive's, or else the top class's.
 
     >>> calibration = Calibration(2)

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from metrics_core.batches import Pairs, W, sum_by
-from metrics_core.summary import Floats, Ints, Table
+from metrics_core.summary import CellTable, Floats, Ints
 
 
-class Confusion(Table[Pairs]):
+class Confusion(CellTable[Pairs]):
     """A count and the five sums for each [class, decision].
 
     `decisions` is the number of columns: one for each class, then any that name no class.

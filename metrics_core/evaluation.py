@@ -16,7 +16,8 @@ from metrics_core.summary import Columns, Summary
 class Evaluation(Summary[Pairs]):
     """Cells, score sketches and, where scores are probabilities, calibration and forecast.
 
-    Two classes have one sketch, of the positive. More have one each, against the rest.
+    Two classes have one sketch, of the positive. More have one each, against the rest. Once they
+    are dropped, `sketches` is empty here and in any merge with this one.
 
     >>> from metrics_core import accuracy, brier_score, roc
     >>> evaluation = Evaluation(2)
@@ -67,6 +68,12 @@ class Evaluation(Summary[Pairs]):
         for sketch in self.sketches.values():
             sketch.compact()
 
+    def drop_sketches(self) -> None:
+        """For good. With many classes they take most of the time and memory."""
+        for index in self.sketches:
+            del self._parts[f"sketch{index}"]
+        self.sketches = {}
+
     def to_columns(self) -> dict[str, NDArray[Any]]:
         return {
             f"{name}.{column}": values
@@ -80,8 +87,11 @@ class Evaluation(Summary[Pairs]):
         for key, values in columns.items():
             name, column = key.split(".")
             by_part.setdefault(name, {})[column] = values
+        if "scored" in by_part and not any(name.startswith("sketch") for name in by_part):
+            self.drop_sketches()
         for name, own in by_part.items():
-            self._parts[name].restore(own)
+            if self.sketches or not name.startswith("sketch"):
+                self._parts[name].restore(own)
 
     @property
     def _arguments(self) -> tuple[Any, ...]:
@@ -100,5 +110,7 @@ class Evaluation(Summary[Pairs]):
                     part._apply(scored, sign)
 
     def _fill(self, parts: Sequence[Self]) -> None:
+        if not all(part.sketches for part in parts):
+            self.drop_sketches()
         for name, own in self._parts.items():
             own._fill([part._parts[name] for part in parts])

@@ -10,13 +10,13 @@ import numpy as np
 
 from metrics_core.batches import Pairs, W, positive_class
 from metrics_core.cost import CostMatrix, expected_cost, squared_costs, weighted_costs
-from metrics_core.summary import Floats, Ints, Table, ratio
+from metrics_core.summary import CellTable, Floats, Ints, ratio
 
 if TYPE_CHECKING:
     from metrics_core.evaluation import Evaluation
 
 
-class Forecast(Table[Pairs]):
+class Forecast(CellTable[Pairs]):
     """The confusion matrix that the probabilities foretell. It never looks at `actual`.
 
     Its sums are indexed [decision, class]: each prediction is shared out among the classes.

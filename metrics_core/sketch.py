@@ -17,6 +17,7 @@ from metrics_core.summary import Columns, Floats, Summary
 _EXACT_BINS = 2048
 _LOOSE_SCORES = 24_000
 _WAITING_BATCHES = 512
+_NO_BINS = Bins.empty()
 
 
 class ScoreSketch(Summary[Pairs]):
@@ -33,7 +34,7 @@ class ScoreSketch(Summary[Pairs]):
     def __init__(self, positive: int = 1) -> None:
         self.positive = positive
         self._count = 0
-        self._bins = Bins.empty()  # replaced and never changed, so that sketches may share it
+        self._bins = _NO_BINS  # replaced and never changed, so that sketches may share it
         self._waiting: list[tuple[int, Floats]] = []
         self._loose_scores = 0  # since the last compression
 
