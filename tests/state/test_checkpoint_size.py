@@ -1,0 +1,83 @@
+"""A checkpoint writes in proportion to what changed, however much is held."""
+
+import numpy as np
+import pytest
+
+from evald.config.root import Config
+from evald.decode.columns import NO_LABEL, OUTCOME, Events, id_digest, name_digest, prediction_dtype
+from evald.pipeline import Pipeline
+from evald.service import daemon as service
+from evald.state.shelf import Shelf
+from evald.state.store import MemoryStore
+from evald.times import DAY, SECOND
+from tests.simulation.rig import instant
+
+NOW = instant(0)
+LEAST_REQUESTS, MOST_REQUESTS = 100, 3000
+
+
+class MeteredStore(MemoryStore):
+    written = flushes = 0
+
+    def write(self, changes):
+        self.written += sum(len(key) + len(value or b"") for key, value in changes.items())
+        self.flushes += any(b"/scorecards/" in key for key in changes)
+        super().write(changes)
+
+
+def traffic(monitor, pairs):
+    """A day of pairs, ever denser towards now, so that every window has most of its buckets."""
+    chance, count, classes = np.random.default_rng(0), pairs + MOST_REQUESTS, len(monitor.classes)
+    made, labels = np.zeros(count, prediction_dtype(monitor)), np.zeros(count, OUTCOME)
+    ages = np.append(np.geomspace(DAY, 5 * SECOND, pairs), np.full(MOST_REQUESTS, SECOND))
+    for rows in (made, labels):
+        rows["id"] = [id_digest(str(number)) for number in range(count)]
+        rows["arrival"] = rows["time"] = NOW - ages.astype(int)
+        rows["weight"] = 1
+    scores = chance.dirichlet(np.ones(classes), count)
+    made["scores"], made["decision"] = scores[:, -monitor.score_columns :], scores.argmax(axis=1)
+    made["version"], made["label"] = name_digest("v1"), NO_LABEL
+    made["amount"], labels["amount"] = chance.lognormal(3, 1, count), np.nan
+    is_right = chance.random(count) < 0.8
+    labels["label"] = np.where(is_right, made["decision"], chance.integers(classes, size=count))
+    return Events(made, labels[:pairs], {name_digest("v1"): "v1"}), labels[pairs:]
+
+
+@pytest.mark.parametrize(
+    ("keys", "monitors", "pairs"),
+    [
+        ({}, 1, 100_000),
+        ({"windows": [{"name": "last", "pairs": 20_000}]}, 1, 40_000),
+        ({"classes": list(range(100))}, 1, 2000),
+        ({}, 100, 100_000),
+    ],
+    ids=["default", "count window", "100 classes", "100 monitors"],
+)
+def test_a_request_of_one_label_writes_under_50_kb_on_average(monkeypatch, keys, monitors, pairs):
+    keys = {"predictions": {"http": True}, "outcomes": {"http": True}, "wait": "2d", **keys}
+    config = Config.model_validate({"monitors": {f"m{n}": keys for n in range(monitors)}})
+    monitor, store, now = config.monitors["m0"], MeteredStore(), NOW
+    past, labels = traffic(monitor, pairs)
+    pipeline = Pipeline("m0", monitor, root := Shelf(store))
+    pipeline.apply(past, now)
+    pipeline.save()
+    root.commit()
+    monkeypatch.setattr(service, "wall_clock", lambda: now)
+    daemon = service.Daemon(config, store, feed=None)
+
+    store.written = store.flushes = requests = 0
+    # Up to the end of a flush, and one a second, so that each also saves every monitor's clock.
+    has_flushed = False
+    while not has_flushed or store.flushes < 3 or requests < LEAST_REQUESTS:
+        now, flushes, label = now + SECOND, store.flushes, labels[[requests]]
+        label["arrival"] = label["time"] = now
+        durable = daemon.inbox.submit("m0", Events(past.predictions[:0], label), now)
+        daemon._take_input()
+        daemon._checkpoint()
+        assert durable.done()
+        requests, has_flushed = requests + 1, store.flushes > flushes
+
+    print(f"{store.written // requests:,} bytes each for {requests:,} requests")
+    assert store.written / requests < 50_000
+    ledger = Pipeline("m0", monitor, Shelf(store)).summaries.ledger
+    assert ledger.counts["fate", "outcomes", "paired"] == pairs + requests
