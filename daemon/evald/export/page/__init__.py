@@ -80,6 +80,7 @@ def _setup(monitor: Monitor) -> dict[str, Any]:
         "positive": None if positive is None else monitor.classes[positive],
         "unobserved": [monitor.all_decisions[index] for index in monitor.unobserved_indexes],
         "slices": monitor.slices,
+        "metrics_off": monitor.families_off,
         "raw_scores": monitor.score_type == "raw",
         "has_gains": any(min(cell.fixed, cell.per_amount) < 0 for cell in monitor.cost),
         "windows": [

@@ -13,7 +13,7 @@ function drawThreshold(view) {
   if (!showCard("threshold-chart", setup.positive !== null)) return;
   fill("threshold-advice", own.best_threshold !== undefined && note(thresholdAdvice(own)));
   const costs = curve(own.threshold_cost);
-  if (!costs.length) return drawNoChart("threshold-chart", view.whyNoProbabilities());
+  if (!costs.length) return drawNoChart("threshold-chart", view.whyNoProbabilities("thresholds"));
   const [least, most] = [Math.min, Math.max].map((pick) => pick(...costs.map(({ y }) => y)));
   const upright = (label, x, hue) =>
     guide(
@@ -98,7 +98,7 @@ function sliceTable(view, dimension) {
     .filter((value) => read("pairs", value) > 0)
     .sort((first, second) => (read("cost", second) ?? 0) - (read("cost", first) ?? 0));
   const whyNot = (value, otherwise) =>
-    read("error_rate", value) === undefined ? HIDDEN : otherwise;
+    view.whyOff("slice_details") ?? (read("error_rate", value) === undefined ? HIDDEN : otherwise);
   const rows = values
     .slice(0, SLICES_LISTED)
     .map((value) => [

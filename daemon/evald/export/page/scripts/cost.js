@@ -107,7 +107,8 @@ function drawCostSources(view) {
   const costly = cells(own.cell_cost)
     .filter(({ value }) => value !== 0)
     .sort((first, second) => Math.abs(second.value) - Math.abs(first.value));
-  if (!costly.length) return fill("cost-sources", empty(view.whyNot("no pair has cost anything")));
+  const whyNot = view.whyOff("cells") ?? view.whyNot("no pair has cost anything");
+  if (!costly.length) return fill("cost-sources", empty(whyNot));
   const rows = costly
     .slice(0, CELLS_LISTED)
     .map(({ actual, predicted, value }) => [

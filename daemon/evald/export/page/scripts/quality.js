@@ -35,19 +35,22 @@ function drawQualityFigures(view) {
       "Brier score",
       own.brier_score,
       `log loss ${rate(own.log_loss) ?? "–"}`,
-      view.whyNoProbabilities(),
+      view.whyNoProbabilities("calibration"),
     ),
-    overall("Calibration error", own.calibration_error, "over ten bins", view.whyNoProbabilities()),
+    overall("Calibration error", own.calibration_error, "over ten bins", view.whyNoProbabilities("calibration")),
   );
 }
 
 function drawMatrix(view) {
   const { classes, decisions } = view.setup;
   const { confusion, censored, pairs } = view.own;
+  if (view.whyOff("cells")) return fill("matrix", empty(view.whyOff("cells")));
   if (!pairs && !view.isTruthHidden) return fill("matrix", empty(view.whyNot()));
   const isSmall = decisions.length <= 4;
+  // With many classes, empty cells are not sent.
+  const known = new Set(view.isTruthHidden ? cells(confusion).map((c) => c.predicted) : decisions);
   const cell = (actual, predicted) => {
-    const weight = confusion?.[actual]?.[predicted];
+    const weight = confusion?.[actual]?.[predicted] ?? (known.has(predicted) ? 0 : undefined);
     const share = view.isTruthHidden ? undefined : weight / total(confusion[actual]);
     const node = element(
       actual === predicted ? "td.right" : "td",
@@ -100,7 +103,8 @@ function drawRoc(view) {
       fill: setup.positive !== null && { target: "origin", above: `${colour("blue")}14` },
     }),
   );
-  if (!curves.length) return drawNoChart("roc-chart", view.whyNoRanking());
+  const whyNot = view.whyOff("ranking") ?? view.whyOff("roc_curves") ?? view.whyNoRanking();
+  if (!curves.length) return drawNoChart("roc-chart", whyNot);
   const [fpr, tpr] = [own.false_positive_rate?.[setup.positive], own.recall?.[setup.positive]];
   drawChart(
     "roc-chart",
@@ -115,7 +119,7 @@ function drawCalibration(view) {
   const bins = entries(predicted)
     .map(([bin, x]) => ({ x, y: observed?.[bin] }))
     .sort((first, second) => first.x - second.x);
-  if (!bins.length) return drawNoChart("calibration-chart", view.whyNoProbabilities());
+  if (!bins.length) return drawNoChart("calibration-chart", view.whyNoProbabilities("calibration"));
   drawChart(
     "calibration-chart",
     [line(view.setup.positive ?? "Top class", bins, "blue", { pointRadius: 3 }), diagonal()],
@@ -127,9 +131,10 @@ function drawCalibration(view) {
 function drawClasses(view) {
   const { own, setup } = view;
   if (!showCard("classes", setup.positive === null)) return;
+  const whyNoWeight = view.isTruthHidden ? HIDDEN : view.whyOff("cells");
   const rows = setup.classes.map((name) => [
     name,
-    view.isTruthHidden ? dash(HIDDEN) : amount(total(own.confusion?.[name])),
+    whyNoWeight ? dash(whyNoWeight) : amount(total(own.confusion?.[name])),
     rate(own.precision?.[name]) ?? dash(view.whyNoPrecision(name)),
     rate(own.recall?.[name]) ?? dash(view.whyNoRecall(name)),
     rate(own.f1?.[name]) ?? dash(view.whyNoRecall(name)),

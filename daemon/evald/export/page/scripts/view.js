@@ -30,11 +30,13 @@ class View {
     return this.report.version_shadow?.[this.version] === 1;
   }
 
-  // Then the matrix lacks that decision's column.
+  // Then there is no cost, and the matrix lacks that decision's column.
   get isTruthHidden() {
-    const { classes, decisions } = this.setup;
-    const isMissing = (decision) => this.own.confusion?.[classes[0]]?.[decision] === undefined;
-    return this.own.pairs !== undefined && decisions.some(isMissing);
+    return this.own.pairs !== undefined && this.own.cost === undefined;
+  }
+
+  whyOff(family) {
+    if (this.setup.metrics_off.includes(family)) return `metrics.${family} is off in the config`;
   }
 
   // The history and the present. A live chart reaches back far enough to show the window turn over.
@@ -60,17 +62,19 @@ class View {
   }
 
   whyNoPrecision(name = this.setup.positive) {
-    return this.whyNot(`no pair was decided as ${name ?? "a class"}`);
+    return this.whyOff("class_rates") ?? this.whyNot(`no pair was decided as ${name ?? "a class"}`);
   }
 
   whyNoRecall(name = this.setup.positive) {
-    return this.whyNot(`no pair was truly ${name ?? "of a class"}`);
+    return this.whyOff("class_rates") ?? this.whyNot(`no pair was truly ${name ?? "of a class"}`);
   }
 
   whyNoRanking(name = this.setup.positive) {
+    if (this.whyOff("ranking")) return this.whyOff("ranking");
+    if (this.whyOff("cells")) return this.whyNot("it takes scores, and pairs of two classes");
     const seen = this.setup.classes.filter((actual) => total(this.own.confusion?.[actual]) > 0);
     if (seen.length < 2) return this.whyNot("only one class has been seen");
-    if (name !== null && !seen.includes(name)) return this.whyNoRecall(name);
+    if (name !== null && !seen.includes(name)) return this.whyNot(`no pair was truly ${name}`);
     return this.whyNot("the predictions carry no score");
   }
 
@@ -78,7 +82,8 @@ class View {
     return this.time === null ? "no event has a time" : this.whyNot();
   }
 
-  whyNoProbabilities() {
+  whyNoProbabilities(family) {
+    if (this.whyOff(family)) return this.whyOff(family);
     if (this.setup.raw_scores) return "raw scores are not probabilities";
     return this.whyNot("the predictions carry no probabilities");
   }
