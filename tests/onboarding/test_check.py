@@ -1,5 +1,7 @@
 """What `evald check` tells of a sample."""
 
+import re
+
 import pytest
 
 from evald.onboarding.findings import STATE_BYTES_PER_ID
@@ -46,3 +48,12 @@ def test_it_groups_rejections_by_cause():
 
 def test_no_pairs_is_a_failure_with_its_reason():
     assert "no id of the 1 outcome matches" in checked([{"id": "T1", "label": 1}], exits=1)
+
+
+def test_it_says_how_many_series_to_expect_and_what_is_off():
+    def most(report):
+        return int(re.search(r"Series: up to (\d+) for 1 window, 1 version", report)[1])
+
+    fewer = checked(windows=["1h"], metrics={"roc_curves": False})
+    assert most(checked(windows=["1h"])) - most(fewer) == 25
+    assert "Off under `metrics`: roc_curves." in fewer

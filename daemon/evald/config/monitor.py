@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Annotated, Literal, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, model_validator
 
 from evald import limits
@@ -13,6 +15,7 @@ from evald.config.alerts import Alerts
 from evald.config.base import Name, PositiveDuration, Section, as_list
 from evald.config.costs import CostCell, listed_cells
 from evald.config.labels import label_key
+from evald.config.metrics import MetricFamilies
 from evald.config.source import Source
 from evald.config.windows import Window
 from metrics_core import CostMatrix
@@ -58,6 +61,8 @@ class Monitor(Section):
     """Fields of a prediction to break the cost down by."""
     champion: Name | None = None
     """The version that the others are compared with. By default, the busiest served one."""
+    metrics: MetricFamilies = MetricFamilies()
+    """Which families of metrics are exported."""
     alerts: Alerts = Alerts()
 
     @cached_property
@@ -107,6 +112,26 @@ class Monitor(Section):
         cells = {place: (cell.fixed, cell.per_amount) for place, cell in self.listed_costs.items()}
         places = range(len(self.all_decisions))
         return CostMatrix.named(places[: len(self.classes)], cells, places[len(self.classes) :])
+
+    @property
+    def costly_cells(self) -> NDArray[np.bool_]:
+        """Indexed [class, decision]."""
+        return np.logical_or(self.cost_matrix.fixed, self.cost_matrix.per_amount)
+
+    @property
+    def has_many_classes(self) -> bool:
+        """Then series that would only say that a cell or a class is empty are left out."""
+        return len(self.classes) > limits.CLASSES_IN_FULL
+
+    @property
+    def has_roc_curves(self) -> bool:
+        chosen = self.metrics.roc_curves
+        return self.metrics.ranking and (not self.has_many_classes if chosen is None else chosen)
+
+    @property
+    def families_off(self) -> list[str]:
+        switches = dict(self.metrics) | {"roc_curves": self.has_roc_curves}
+        return [family for family, is_on in switches.items() if not is_on]
 
     @property
     def uses_amounts(self) -> bool:
@@ -159,6 +184,7 @@ class Monitor(Section):
             source.check_against(stream, self.slices)
             source.check_classes(self.classes, self.decisions)
         self.alerts.check_against(self.classes, self.windows)
+        self.metrics.check_against(self.alerts)
         return self
 
 

@@ -29,7 +29,7 @@ def of_version(figures: Figures, monitor: Monitor, version: str) -> Iterator[str
     yield from _confusion(figures, monitor, place)
     if monitor.cost or len(monitor.classes) > 2:
         yield from _costliest_cells(figures, place)
-    if len(monitor.classes) > 2:
+    if len(monitor.classes) > 2 and (monitor.metrics.class_rates or monitor.metrics.ranking):
         yield from _classes(figures, monitor, place)
     for dimension in monitor.slices:
         yield from _slices(figures, place, dimension)
@@ -79,18 +79,22 @@ def warnings(figures: Figures) -> Iterator[str]:
 def _confusion(figures: Figures, monitor: Monitor, place: tuple[str, str]) -> Iterator[str]:
     decisions = monitor.all_decisions
     weights = figures.under(catalog.CONFUSION, *place)
+    # An absent cell is empty, unless its whole column is withheld.
+    is_whole = figures.get(catalog.COST, *place) is not None
+    empty = dict.fromkeys(decisions if is_whole else (decision for _, decision in weights), 0)
     rows = [
-        [actual, *(number(weights.get((actual, decision))) for decision in decisions)]
-        for actual in monitor.classes
+        [actual, *(number(weights.get((actual, d), empty.get(d))) for d in decisions)]
+        for actual in (monitor.classes if monitor.metrics.cells else ())
     ]
-    censored = [figures.get(catalog.CENSORED, *place, decision) for decision in decisions]
+    censored = [figures.total(catalog.CENSORED, *place, decision) for decision in decisions]
     if any(censored):
         rows.append(["(censored)", *map(number, censored)])
     coverage = [figures.get(catalog.LABEL_COVERAGE, *place, decision) for decision in decisions]
     if set(coverage) - {1, None}:
         rows.append(["(share labelled)", *map(rate, coverage)])
-    yield from grid([["Actual \\ predicted", *decisions], *rows])
-    if any(censored) and figures.get(catalog.COST, *place) is None:
+    if rows:
+        yield from grid([["Actual \\ predicted", *decisions], *rows])
+    if any(censored) and not is_whole:
         note = "Figures that need the censored decisions are left out. A `holdout` supplies them."
         yield from paragraph(note, "  ")
 

@@ -12,7 +12,7 @@ from metrics_core import threshold
 
 
 def threshold_advice(window: Window[Scorecard], monitor: Monitor, place: Place) -> Iterator[Sample]:
-    if monitor.positive_index is None:
+    if monitor.positive_index is None or not monitor.metrics.thresholds:
         return
     older, newer = window.halves()
     if advice := threshold.advise(older.evaluation, newer.evaluation, monitor.cost_matrix):

@@ -12,14 +12,15 @@ from evald.summaries.delays import DelayHistogram
 from evald.summaries.volume import Volume
 from metrics_core import cost, forecast
 
-_PERCENTILES = (50, 90, 99)
+PERCENTILES = (50, 90, 99)
 
 
 def predictions(volume: Volume, monitor: Monitor, place: Place) -> Iterator[Sample]:
     for decision, made, labelled in zip(
         monitor.all_decisions, volume.made.tolist(), volume.labelled.tolist(), strict=True
     ):
-        yield catalog.PREDICTIONS.sample(made, *place, decision)
+        if made or not monitor.has_many_classes:
+            yield catalog.PREDICTIONS.sample(made, *place, decision)
         if made:
             yield catalog.LABEL_COVERAGE.sample(labelled / made, *place, decision)
     if reason := against_decisions(volume.agreement, monitor):
@@ -29,7 +30,7 @@ def predictions(volume: Volume, monitor: Monitor, place: Place) -> Iterator[Samp
 
 
 def label_delays(delays: DelayHistogram, window: str) -> Iterator[Sample]:
-    for percentile in _PERCENTILES if delays.count > 0 else ():
+    for percentile in PERCENTILES if delays.count > 0 else ():
         yield catalog.LABEL_DELAY.sample(
             delays.percentile_seconds(percentile), window, str(percentile)
         )

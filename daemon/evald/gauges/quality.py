@@ -1,6 +1,6 @@
 """Counts, cost, rates and ranking of one version in one window."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -53,35 +53,54 @@ def quality(
         yield catalog.PAIRS_REALISED_COST.sample(gap.realised, *place)
         yield from catalog.PAIRS_COST_GAP_STDERR.if_defined(gap.stderr, *place)
     if hidden:
-        for index, name in enumerate(monitor.classes):
-            for metric, rate in _OF_ONE_DECISION.items() if index not in hidden else ():
+        shown = {n: i for n, i in _classes_shown(confusion, monitor).items() if i not in hidden}
+        for name, index in shown.items():
+            for metric, rate in _OF_ONE_DECISION.items():
                 yield from metric.if_defined(rate(confusion, index), *place, name)
         return
     yield from _rates_and_costs(confusion, monitor, place)
-    yield from _ranking(evaluation, monitor, place)
-    yield from _calibration(evaluation, place)
+    if monitor.metrics.ranking:
+        yield from _ranking(evaluation, monitor, place)
+    if monitor.metrics.calibration:
+        yield from _calibration(evaluation, place)
 
 
 def _counts(
     confusion: Confusion, cells: Cells, hidden: set[int], monitor: Monitor, place: Place
 ) -> Iterator[Sample]:
-    costs = monitor.cost_matrix
     yield catalog.PAIRS.sample(confusion.count, *place)
     yield catalog.EFFECTIVE_PAIRS.sample(rates.effective_size(confusion) or 0, *place)
-    weights, cell_costs = confusion.weights.tolist(), cost.cell_costs(confusion, costs).tolist()
-    costly = ((costs.fixed != 0) | (costs.per_amount != 0)).tolist()
-    for row, actual in enumerate(monitor.classes):
-        for column, predicted in enumerate(monitor.all_decisions):
-            if column not in hidden:
-                cell = (*place, actual, predicted)
-                yield catalog.CONFUSION.sample(weights[row][column], *cell)
-                if costly[row][column]:
-                    yield catalog.CELL_COST.sample(cell_costs[row][column], *cell)
+    if monitor.metrics.cells:
+        yield from _cells(confusion, hidden, monitor, place)
     if monitor.unobserved:
         censored = cells.censored
         counts = np.bincount(censored.decision, censored.counts, len(monitor.all_decisions))
         for predicted, count in zip(monitor.all_decisions, counts, strict=True):
-            yield catalog.CENSORED.sample(count, *place, predicted)
+            if count or not monitor.has_many_classes:
+                yield catalog.CENSORED.sample(count, *place, predicted)
+
+
+def _cells(
+    confusion: Confusion, hidden: set[int], monitor: Monitor, place: Place
+) -> Iterator[Sample]:
+    weights, costs = confusion.weights, cost.cell_costs(confusion, monitor.cost_matrix)
+    costly, least_pairs = monitor.costly_cells, int(monitor.has_many_classes)
+    for row, column in np.argwhere(confusion.counts >= least_pairs).tolist():
+        if column not in hidden:
+            cell = (*place, monitor.classes[row], monitor.all_decisions[column])
+            yield catalog.CONFUSION.sample(weights[row, column], *cell)
+            if costly[row, column]:
+                yield catalog.CELL_COST.sample(costs[row, column], *cell)
+
+
+def _classes_shown(confusion: Confusion, monitor: Monitor) -> dict[str, int]:
+    """Those that get rates of their own, with their indexes."""
+    if not monitor.metrics.class_rates:
+        return {}
+    is_used = confusion.counts.any(axis=1) | confusion.counts.any(axis=0)[: confusion.classes]
+    return {
+        n: i for i, n in enumerate(monitor.classes) if is_used[i] or not monitor.has_many_classes
+    }
 
 
 def _rates_and_costs(confusion: Confusion, monitor: Monitor, place: Place) -> Iterator[Sample]:
@@ -92,9 +111,11 @@ def _rates_and_costs(confusion: Confusion, monitor: Monitor, place: Place) -> It
     if priors := monitor.prior_shares:
         under_priors = cost.prior_expected_cost(confusion, monitor.cost_matrix, priors)
         yield from catalog.PRIOR_EXPECTED_COST.if_defined(under_priors, *place)
+    shown = _classes_shown(confusion, monitor)
     for metric, rate in _PER_CLASS.items():
-        by_class = {name: rate(confusion, i) for i, name in enumerate(monitor.classes)}
-        yield from _per_class(metric, by_class, place)
+        needed = set(monitor.classes) if metric in catalog.MACRO else shown
+        by_class = {n: rate(confusion, i) for i, n in enumerate(monitor.classes) if n in needed}
+        yield from _per_class(metric, by_class, shown, place)
 
 
 def _ranking(evaluation: Evaluation, monitor: Monitor, place: Place) -> Iterator[Sample]:
@@ -107,8 +128,9 @@ def _ranking(evaluation: Evaluation, monitor: Monitor, place: Place) -> Iterator
         (catalog.ROC_AUC_STDERR, "stderr"),
         (catalog.AVERAGE_PRECISION, "average_precision"),
     ]:
-        yield from _per_class(metric, {n: getattr(c, figure) for n, c in curves.items()}, place)
-    for name, curve in curves.items():
+        by_class = {name: getattr(curve, figure) for name, curve in curves.items()}
+        yield from _per_class(metric, by_class, curves, place)
+    for name, curve in curves.items() if monitor.has_roc_curves else ():
         for fpr, tpr in zip(ranking.FPR_GRID, curve.tpr_at(ranking.FPR_GRID), strict=True):
             yield catalog.ROC_TPR.sample(tpr, *place, name, f"{fpr:g}")
 
@@ -123,8 +145,10 @@ def _calibration(evaluation: Evaluation, place: Place) -> Iterator[Sample]:
         yield catalog.CALIBRATION_OBSERVED.sample(observed, *place, f"{edge:g}")
 
 
-def _per_class(metric: Metric, values: dict[str, float | None], place: Place) -> Iterator[Sample]:
-    for name, value in values.items():
-        yield from metric.if_defined(value, *place, name)
+def _per_class(
+    metric: Metric, values: dict[str, float | None], shown: Iterable[str], place: Place
+) -> Iterator[Sample]:
+    for name in shown:
+        yield from metric.if_defined(values[name], *place, name)
     if metric in catalog.MACRO:
         yield from catalog.MACRO[metric].if_defined(rates.macro(list(values.values())), *place)

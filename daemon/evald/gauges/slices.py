@@ -29,12 +29,13 @@ def _slice(
 ) -> Iterator[Sample]:
     confusion, costs = cells.confusion(monitor), monitor.cost_matrix
     yield catalog.SLICE_PAIRS.sample(confusion.count, *labels)
-    # Beyond two classes most of a slice's cells are empty, and they would swamp the scrape.
-    shown = np.nonzero(confusion.counts >= (len(monitor.classes) > 2))
-    for row, column, weight in zip(*shown, confusion.weights[shown], strict=True):
-        if column not in hidden:
-            cell = (monitor.classes[row], monitor.all_decisions[column])
-            yield catalog.SLICE_CONFUSION.sample(weight, *labels, *cell)
+    if monitor.metrics.slice_details:
+        # Beyond two classes most of a slice's cells are empty, and they would swamp the scrape.
+        shown = np.nonzero(confusion.counts >= (len(monitor.classes) > 2))
+        for row, column, weight in zip(*shown, confusion.weights[shown], strict=True):
+            if column not in hidden:
+                cell = (monitor.classes[row], monitor.all_decisions[column])
+                yield catalog.SLICE_CONFUSION.sample(weight, *labels, *cell)
     if hidden:
         return
     # The sums add up to the whole. The ratios need a holdout in this very slice.
@@ -43,7 +44,7 @@ def _slice(
         return
     yield from catalog.SLICE_EXPECTED_COST.if_defined(cost.expected_cost(confusion, costs), *labels)
     yield from catalog.SLICE_ERROR_RATE.if_defined(rates.error_rate(confusion), *labels)
-    for index, name in enumerate(monitor.classes):
+    for index, name in enumerate(monitor.classes) if monitor.metrics.slice_details else ():
         precision, recall = rates.precision(confusion, index), rates.recall(confusion, index)
         yield from catalog.SLICE_PRECISION.if_defined(precision, *labels, name)
         yield from catalog.SLICE_RECALL.if_defined(recall, *labels, name)

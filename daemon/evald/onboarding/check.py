@@ -38,6 +38,7 @@ class Check:
         if self._is_all_sampled:
             yield from self._join()
         yield from paragraph(f"State: {findings.disk(monitor, self._readings)}")
+        yield from paragraph(f"Series: {findings.series(monitor, self._readings)}")
         yield from findings.costs(monitor)
         if any(source.topic or source.http for _, source in monitor.sources):
             try:

@@ -1,4 +1,4 @@
-"""What the samples say about a monitor as a whole: its join, its costs and its state."""
+"""What the samples say about a monitor as a whole: its join, costs, state and series."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 from rich.filesize import decimal as format_bytes
 
+from evald import limits
 from evald.config.monitor import Monitor
 from evald.decode.columns import Events, Rows
 from evald.export.terminal import counted, grid, number
+from evald.gauges.series_count import count_series
 from evald.onboarding.reading import Reading
 from evald.times import NO_TIME, SECOND, format_duration
 
@@ -78,6 +80,22 @@ def disk(monitor: Monitor, readings: Sequence[Reading]) -> str:
         f"{number(rate, 3)} ids a second for {_span(monitor.wait)} make {held:,.0f} ids, of "
         f"{STATE_BYTES_PER_ID} bytes each."
     )
+
+
+def series(monitor: Monitor, readings: Sequence[Reading]) -> str:
+    made = Events.concatenate([Events.none(monitor), *(r.events for r in readings)]).predictions
+    # One more than the cap, for the pool.
+    versions = min(max(1, len(np.unique(made["version"]))), limits.VERSIONS + 1)
+    values = [min(max(1, len(np.unique(d))), limits.SLICE_VALUES + 1) for d in made["slices"].T]
+    most, optional = count_series(monitor, versions, values)
+    parts = [counted(len(monitor.windows), "window"), counted(versions, "version")]
+    parts += [counted(sum(values), "slice value")] if values else []
+    text = f"up to {most:,} for {', '.join(parts)}, and about 100 for the feed and the alerts."
+    if optional:
+        text += f" Of those, {optional:,} are of cells, and appear only once the cell has pairs."
+    if monitor.families_off:
+        text += f" Off under `metrics`: {', '.join(monitor.families_off)}."
+    return text
 
 
 def _cost(monitor: Monitor, row: int, column: int) -> str:

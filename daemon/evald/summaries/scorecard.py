@@ -29,6 +29,9 @@ class Scorecard:
             monitor.positive_index,
             probabilities=monitor.score_type == "probability",
         )
+        # With two classes the one sketch also serves threshold advice and the check of class order.
+        if not monitor.metrics.ranking and monitor.positive_index is None:
+            evaluation.drop_sketches()
         cells = CellSums(
             lambda rows: rows.served_by,
             lambda codes: np.where(versions.current(codes) == codes, codes, UNNAMED),
@@ -40,12 +43,12 @@ class Scorecard:
         return self.cells.count
 
     def add(self, rows: Paired) -> None:
-        self.evaluation.add(_judged(rows))
+        self.evaluation.add(_uncensored(rows))
         self.cells.add(rows)
         self.agreement.add(rows)
 
     def take_back(self, rows: Paired) -> None:
-        self.evaluation.take_back(_judged(rows))
+        self.evaluation.take_back(_uncensored(rows))
         self.cells.take_back(rows)
         self.agreement.add(rows, sign=-1)
 
@@ -72,6 +75,6 @@ class Scorecard:
         self.agreement.restore(columns["agreement"])
 
 
-def _judged(rows: Paired) -> Pairs:
+def _uncensored(rows: Paired) -> Pairs:
     seen = rows.where(rows.censoring != Censoring.CENSORED)
     return Pairs(seen.actual, seen.decision, seen.scores, seen.weight, seen.amount)
