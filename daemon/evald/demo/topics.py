@@ -2,21 +2,16 @@
 
 import json
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-
-from kafka import KafkaAdminClient, KafkaProducer
-from kafka.errors import KafkaError
 
 from evald.clock import wall_clock
 from evald.config.monitor import Monitor, Stream
 from evald.config.root import Address
 from evald.demo.traffic import HISTORY, Message, Traffic
-from evald.errors import EvaldError
-from evald.times import MILLISECOND
+from evald.kafka.producing import OutgoingRecord, Producer
 
 _PARTITIONS = {"predictions": 3, "outcomes": 2}
-_TIMEOUT_MS = 10_000
 
 
 def send_traffic(broker: Address, monitor: Monitor, on_live: Callable[[Traffic], None]) -> None:
@@ -26,48 +21,19 @@ def send_traffic(broker: Address, monitor: Monitor, on_live: Callable[[Traffic],
     day's events would then count as the last minute's.
     """
     topics = {stream: source.topic[0] for stream, source in monitor.sources}
-    options = {"bootstrap_servers": str(broker), "bootstrap_timeout_ms": _TIMEOUT_MS}
-    try:
-        with closing(KafkaAdminClient(**options)) as admin:
-            are_new = _create(admin, topics)
+    with closing(Producer(str(broker))) as producer:
+        created = producer.create_topics({topics[stream]: _PARTITIONS[stream] for stream in topics})
         now = wall_clock()
+        are_new = len(created) == len(topics)
         traffic = Traffic(now, HISTORY) if are_new else Traffic(now, history=0, seed=now)
-        producer = KafkaProducer(**options, linger_ms=50, batch_size=2**18)
-        try:
-            _send(producer, topics, traffic.until(now))
-            on_live(traffic)
-            while True:
-                _send(producer, topics, traffic.until(wall_clock()))
-                time.sleep(0.1)
-        finally:
-            producer.close(timeout=1)
-    except KafkaError as error:
-        raise EvaldError(f"cannot send to Kafka at {broker}: {error}") from error
+        producer.send(_records(topics, traffic.until(now)))
+        on_live(traffic)
+        while True:
+            producer.send(_records(topics, traffic.until(wall_clock())))
+            time.sleep(0.1)
 
 
-def _create(admin: KafkaAdminClient, topics: dict[Stream, str]) -> bool:
-    """Creates those that are missing, and says whether all were."""
-    existing = admin.list_topics()
-    missing = {
-        topic: {"num_partitions": _PARTITIONS[stream]}
-        for stream, topic in topics.items()
-        if topic not in existing
-    }
-    if missing:
-        admin.create_topics(missing, wait_for_metadata=True)
-    return len(missing) == len(topics)
-
-
-def _send(producer: KafkaProducer, topics: dict[Stream, str], messages: Iterable[Message]) -> None:
-    receipts = [
-        producer.send(
-            topics[message.stream],
-            json.dumps(message.value).encode(),
-            key=message.value["id"].encode(),
-            timestamp_ms=message.time // MILLISECOND,
-        )
-        for message in messages
-    ]
-    producer.flush()
-    for receipt in receipts:
-        receipt.get()
+def _records(topics: dict[Stream, str], messages: Iterable[Message]) -> Iterator[OutgoingRecord]:
+    for message in messages:
+        key, value = message.value["id"].encode(), json.dumps(message.value).encode()
+        yield OutgoingRecord(topics[message.stream], key, value, message.time)
