@@ -6,6 +6,7 @@ import pytest
 
 from evald import limits
 from evald.errors import EvaldError
+from evald.files import json_split
 from tests.files.reading import read
 
 
@@ -51,6 +52,14 @@ def test_an_array_or_indented_objects_give_their_records(tmp_path, content, line
     records, _ = read(tmp_path / "a.json", content)
     assert list(records) == lines
     assert [json.loads(record) for record in records.values()] == [{"id": 1}, {"id": 2}]
+
+
+@pytest.mark.parametrize("block_bytes", [1, 2, 3, 7])
+def test_strings_escapes_and_brackets_may_span_blocks(tmp_path, monkeypatch, block_bytes):
+    monkeypatch.setattr(json_split, "BLOCK_BYTES", block_bytes)
+    items = [{"a": '"],\\', "b": [1, {"c": "{"}]}, {"d": "\\\\"}, {"e": [[], ","]}]
+    records, _ = read(tmp_path / "a.json", json.dumps(items, indent=1))
+    assert [json.loads(record) for record in records.values()] == items
 
 
 def test_an_array_on_each_line_is_a_message_of_several_rows(tmp_path):

@@ -1,18 +1,17 @@
 """JSON Lines, and JSON documents. Each record is handed on as it was written, like a message."""
 
 import json
-import re
 from collections.abc import Iterator, Sequence
 from itertools import compress, islice
 
 from evald.errors import EvaldError
 from evald.files.chunk import CHUNK_ROWS, Chunk
+from evald.files.json_split import Piece, array_items, top_level_values
 from evald.files.text import original_bytes
 from evald.records import Records
 
-_SPACE = re.compile(r"\s*")
-# It only finds where a value ends, so numbers of any length may stay text.
-_SCANNER = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
+# Only the syntax is checked, so numbers of any length may stay text.
+_SYNTAX = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
 
 
 def is_document(head: str) -> bool:
@@ -34,44 +33,36 @@ def read_lines(origin: str, blocks: Iterator[str]) -> Iterator[Chunk]:
 
 
 def read_document(origin: str, text: str) -> Iterator[Chunk]:
-    spans = _spans(text)
+    records = _numbered_records(origin, original_bytes(text))
+    while batch := list(islice(records, CHUNK_ROWS)):
+        yield Chunk(Records(origin, [line for line, _ in batch], [record for _, record in batch]))
+
+
+def _numbered_records(origin: str, text: bytes) -> Iterator[tuple[int, bytes]]:
     line, counted = 1, 0
+    for offset, piece in _pieces(text):
+        start = offset + len(piece) - len(piece.lstrip())
+        line, counted = line + text.count(b"\n", counted, start), start
+        if record := piece.strip():  # a comma may trail
+            _require_json(origin, record, line)
+            yield line, record
+
+
+def _pieces(text: bytes) -> Iterator[Piece]:
+    """The items of top-level arrays, and other top-level values."""
+    for offset, value in top_level_values(text):
+        items = array_items(value.rstrip()) or [(0, value)]
+        yield from ((offset + start, item) for start, item in items)
+
+
+def _require_json(origin: str, record: bytes, line: int) -> None:
+    """One stray quote or bracket moves every later cut, so no record after it can be trusted."""
     try:
-        while batch := list(islice(spans, CHUNK_ROWS)):
-            numbers = []
-            for start, _ in batch:
-                line += text.count("\n", counted, start)
-                counted = start
-                numbers.append(line)
-            yield Chunk(Records(origin, numbers, [original_bytes(text[a:b]) for a, b in batch]))
+        _SYNTAX.decode(record.decode(errors="replace"))
     except json.JSONDecodeError as error:
         raise EvaldError(
-            f"{origin}, line {error.lineno}: not valid JSON ({error.msg}). Mend it, or write "
-            "JSON Lines, where a broken record does not hide the ones after it"
+            f"{origin}, line {line + error.lineno - 1}: not valid JSON ({error.msg}). Mend it, or "
+            "write JSON Lines, where a broken record does not hide the ones after it"
         ) from None
     except RecursionError:
         raise EvaldError(f"{origin}: its JSON is nested too deeply") from None
-
-
-def _spans(text: str) -> Iterator[tuple[int, int]]:
-    """Where each record lies: the items of top-level arrays, and other top-level values."""
-    at = _after_space(text, 0)
-    while at < len(text):
-        in_array = text[at] == "["
-        at = _after_space(text, at + in_array)
-        while not (in_array and text.startswith("]", at)):
-            end = _SCANNER.raw_decode(text, at)[1]
-            yield at, end
-            at = _after_space(text, end)
-            if not in_array:
-                break
-            if text.startswith(",", at):
-                at = _after_space(text, at + 1)
-            elif not text.startswith("]", at):
-                raise json.JSONDecodeError("Expecting ',' or ']'", text, at)
-        at = _after_space(text, at + in_array)
-
-
-def _after_space(text: str, at: int) -> int:
-    space = _SPACE.match(text, at)
-    return space.end() if space else at
