@@ -1,10 +1,14 @@
 """Plain text that is safe to print, in 100 columns. Nothing here is markup."""
 
 import math
+import sys
 import textwrap
 from collections.abc import Sequence
 
 from rich.cells import cell_len, set_cell_size
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 WIDTH = 100
 UNDEFINED = "-"
@@ -48,16 +52,17 @@ def grid(rows: Sequence[Sequence[str]], names: int = 1) -> list[str]:
         if needed > WIDTH and len(groups[-1]) > names:
             groups.append(list(range(names)))
         groups[-1].append(column)
-
-    def padded(row: list[str], column: int) -> str:
-        space = " " * (widths[column] - cell_len(row[column]))
-        return _GAP + (row[column] + space if column < names else space + row[column])
-
-    return [
-        line
-        for group in groups
-        for line in ["", *("".join(padded(row, c) for c in group).rstrip() for row in cells)]
-    ]
+    console = Console(width=sys.maxsize, color_system=None)  # `groups` has already fitted them
+    lines = []
+    for group in groups:
+        table = Table(box=None, show_header=False, padding=(0, 0, 0, len(_GAP)))
+        for column in group:
+            table.add_column(justify="left" if column < names else "right", no_wrap=True)
+        for row in cells:
+            table.add_row(*(Text(row[column]) for column in group))  # a str would be markup
+        drawn = console.render_lines(table, pad=False)
+        lines += ["", *("".join(segment.text for segment in line).rstrip() for line in drawn)]
+    return lines
 
 
 def number(value: float | None, digits: int = 4) -> str:
