@@ -1,18 +1,22 @@
 """A config as keys with comments, and as YAML in which a sample's words stay words."""
 
-import json
+import io
 import re
+import sys
 import textwrap
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ruamel.yaml import YAML, CommentedMap, CommentedSeq
+from ruamel.yaml.representer import SafeRepresenter
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString
+
 from evald.export.terminal import WIDTH, printable, short
 
 MARK = "CHECK"
 
-_PLAIN = re.compile(r"[A-Za-z_$/][A-Za-z0-9_./$-]*")
-_NOT_TEXT = {"true", "false", "null", "yes", "no", "on", "off", "y", "n"}  # in YAML 1.1 or 1.2
+_FLAGS_IN_YAML_1_1 = {"yes", "no", "on", "off", "y", "n"}  # which editors and linters still read
 _MOST_LISTED = 6
 
 
@@ -27,6 +31,10 @@ class Entry:
     doubt: str = ""  # what the sample could not settle
     note: str = ""
     is_off: bool = False  # written as a comment, ready to be switched on
+
+
+class _Null:
+    """Is written as `null`, where ruamel would leave a blank for None."""
 
 
 def to_yaml(block: Block) -> str:
@@ -59,39 +67,52 @@ def listed(names: Iterable[str]) -> str:
 
 
 def _lines(block: Block, indent: str) -> Iterator[str]:
+    """Key by key, because ruamel cannot wrap a comment or write a key as one."""
     for entry in block:
         yield from comment(entry.note, indent)
         yield from comment(entry.doubt and f"{MARK}: {entry.doubt}", indent)
-        start = indent + "# " * entry.is_off
-        key, value = _quoted(entry.key), entry.value
-        if isinstance(value, Block) and value:
-            yield f"{start}{key}:"
+        start, value = indent + "# " * entry.is_off, entry.value
+        if not (isinstance(value, list) and value and isinstance(value[0], Entry | Block)):
+            yield from (start + line for line in _dumped(entry.key, value))
+            continue
+        yield from (start + line.removesuffix(" []") for line in _dumped(entry.key, []))
+        if isinstance(value, Block):
             yield from _lines(value, f"{indent}  ")
-        elif isinstance(value, list) and value and isinstance(value[0], dict):
-            yield f"{start}{key}:"
-            yield from (f"{start}  - {_flow(item)}" for item in value)
-        elif isinstance(value, list) and value and isinstance(value[0], Block):
-            yield f"{start}{key}:"
+        else:
             for item in value:
                 yield f"{indent}  -"
                 yield from _lines(item, f"{indent}    ")
-        else:
-            yield f"{start}{key}: {_flow(value)}"
 
 
-def _flow(value: Any) -> str:
-    if isinstance(value, dict):
-        return f"{{{', '.join(f'{_quoted(key)}: {_flow(item)}' for key, item in value.items())}}}"
-    if isinstance(value, list):
-        return f"[{', '.join(map(_flow, value))}]"
+def _dumped(key: str, value: Any) -> list[str]:
+    """On one line, but for a list of maps, which has one for each."""
+    styled = _styled(value)
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        styled.fa.set_block_style()
+    yaml, text = YAML(), io.StringIO()
+    yaml.width = sys.maxsize
+    yaml.indent(sequence=4, offset=2)
+    yaml.representer.add_representer(_Null, SafeRepresenter.represent_none)
+    yaml.dump({_quoted_if_needed(key): styled}, text)
+    # What is left unprintable is inside double quotes, where Python's escapes are also YAML's.
+    return [printable(line) for line in text.getvalue().split("\n")[:-1]]
+
+
+def _styled(value: Any) -> Any:
     if isinstance(value, str):  # the loader would read ${NAME} from the environment
-        return _quoted(re.sub(r"\$\{\w+\}", r"$\g<0>", value))
-    return json.dumps(value)
+        return _quoted_if_needed(re.sub(r"\$\{\w+\}", r"$\g<0>", value))
+    if not isinstance(value, dict | list):
+        return _Null() if value is None else value
+    styled = (
+        CommentedMap({_quoted_if_needed(key): _styled(item) for key, item in value.items()})
+        if isinstance(value, dict)
+        else CommentedSeq(map(_styled, value))
+    )
+    styled.fa.set_flow_style()
+    return styled
 
 
-def _quoted(text: str) -> str:
-    if _PLAIN.fullmatch(text) and text.lower() not in _NOT_TEXT:
-        return text
-    if text.isprintable() and '"' in text:
-        return "'{}'".format(text.replace("'", "''"))
-    return printable(json.dumps(text, ensure_ascii=False))  # Python's escapes are also YAML's
+def _quoted_if_needed(text: str) -> str:
+    """Beyond what ruamel quotes by itself."""
+    is_plain = text.isprintable() and text.lower() not in _FLAGS_IN_YAML_1_1
+    return text if is_plain and not text.startswith(("?", ":")) else DoubleQuotedScalarString(text)
