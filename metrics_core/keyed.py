@@ -13,10 +13,10 @@ from metrics_core.summary import Columns, Floats, Ints, Summary
 class KeyedSums(Summary[Keyed]):
     """A count and the five sums for each key that has rows, in the order of the keys.
 
-    >>> tally = KeyedSums()
-    >>> tally.add(Keyed([7, 7, 3, 7, 9], amount=[10, 20, 5, 30, 1]))
-    >>> tally.take_back(Keyed([9], amount=[1]))
-    >>> tally.keys.tolist(), tally.counts.tolist(), tally.sums[:, 1].tolist()
+    >>> sums = KeyedSums()
+    >>> sums.add(Keyed([7, 7, 3, 7, 9], amount=[10, 20, 5, 30, 1]))
+    >>> sums.take_back(Keyed([9], amount=[1]))
+    >>> sums.keys.tolist(), sums.counts.tolist(), sums.sums[:, 1].tolist()
     ([3, 7], [1, 3], [5.0, 60.0])
     """
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
-Columns = Mapping[str, NDArray[Any]]
+Columns = Mapping[str, Any]  # arrays, or the columns of a part
 Batch = TypeVar("Batch")
 
 _MOST_SUMS_IN_FULL = 1024
@@ -33,13 +33,16 @@ class Summary(ABC, Generic[Batch]):
         merged._fill([self, *others])
         return merged
 
+    def compact(self) -> None:
+        """Frees any buffers, as little more will be added."""
+
     @property
     @abstractmethod
     def count(self) -> int:
         """How many rows it holds."""
 
     @abstractmethod
-    def to_columns(self) -> dict[str, NDArray[Any]]:
+    def to_columns(self) -> dict[str, Any]:
         """Its state as named arrays of plain numbers, which later changes leave alone."""
 
     @abstractmethod

@@ -97,7 +97,7 @@ def _classes_shown(confusion: Confusion, monitor: Monitor) -> dict[str, int]:
     """Those that get rates of their own, with their indexes."""
     if not monitor.metrics.class_rates:
         return {}
-    is_used = confusion.counts.any(axis=1) | confusion.counts.any(axis=0)[: confusion.classes]
+    is_used = confusion.counts.sum(axis=1) + confusion.counts.sum(axis=0)[: confusion.classes] > 0
     return {
         n: i for i, n in enumerate(monitor.classes) if is_used[i] or not monitor.has_many_classes
     }

@@ -68,9 +68,7 @@ class WindowGauges:
             yield from quality(total.evaluation, cells[version], hidden, monitor, place)
             if total.count and not hidden:
                 yield from threshold_advice(grid.at(version, window), monitor, place)
-        everything = Scorecard.empty(monitor, names).cells.merge(
-            *(t.cells for t in totals.values())
-        )
+        everything = Scorecard(monitor, names).cells.merge(*(t.cells for t in totals.values()))
         yield from paid(everything.table(), window, monitor)
         yield from differences(cells, window, monitor, names)
 

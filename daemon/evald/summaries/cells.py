@@ -1,7 +1,7 @@
-"""Confusion sums, kept apart by whatever else tells pairs apart."""
+"""Confusion sums, by group (a slice value or a serving version), shadow and censoring."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ from evald.config.monitor import Monitor
 from evald.config.windows import Window
 from evald.join.changes import Bools, Censoring, Floats, Ints, Paired
 from metrics_core import Confusion, Keyed, KeyedSums
+from metrics_core.summary import Columns, Summary
 
 # A key's fields. They are stored, so they must stay as they are.
 _KEY = (2**32, 2, 4, 256, 128, 256)
@@ -64,7 +65,7 @@ class Cells:
         return missing
 
 
-class CellSums:
+class CellSums(Summary[Paired]):
     def __init__(self, group: Callable[[Paired], Ints], current: Callable[[Ints], Ints]) -> None:
         """`current` gives the groups that any which have since been pooled now count under."""
         self._group = group
@@ -75,28 +76,16 @@ class CellSums:
     def count(self) -> int:
         return self._sums.count
 
-    def add(self, rows: Paired) -> None:
-        self._sums.add(self._keyed(rows))
-
-    def take_back(self, rows: Paired) -> None:
-        group, rest = np.divmod(self._sums.keys, math.prod(_KEY[1:]))
-        if not np.array_equal(current := self._current(group), group):
-            keys = current * math.prod(_KEY[1:]) + rest
-            self._sums.restore(self._sums.to_columns() | {"keys": keys})
-        self._sums.take_back(self._keyed(rows))
-
     def merge(self, *others: Self) -> Self:
+        """Their functions cannot be compared, so they are taken to be the same."""
         merged = type(self)(self._group, self._current)
-        merged._sums = self._sums.merge(*(other._sums for other in others))
+        merged._fill([self, *others])
         return merged
 
-    def compact(self) -> None:
-        pass
-
-    def to_columns(self) -> Mapping[str, Any]:
+    def to_columns(self) -> dict[str, Any]:
         return self._sums.to_columns()
 
-    def restore(self, columns: Mapping[str, Any]) -> None:
+    def restore(self, columns: Columns) -> None:
         self._sums.restore(columns)
 
     def table(self) -> Cells:
@@ -104,7 +93,19 @@ class CellSums:
         counts, sums = self._sums.counts, self._sums.sums
         return Cells(group, shadow, censoring, served - 1, actual, decision, counts, sums)
 
-    def _keyed(self, rows: Paired) -> Keyed:
-        fields = (rows.shadow, rows.censoring, rows.served_decision + 1, rows.actual, rows.decision)
-        keys = np.ravel_multi_index((self._group(rows), *fields), _KEY)
-        return Keyed(keys, rows.weight, rows.amount)
+    def _apply(self, batch: Paired, sign: int) -> None:
+        if sign < 0:
+            self._regroup()
+        fields = (batch.shadow, batch.censoring, batch.served_decision + 1, batch.actual)
+        keys = np.ravel_multi_index((self._group(batch), *fields, batch.decision), _KEY)
+        self._sums._apply(Keyed(keys, batch.weight, batch.amount), sign)
+
+    def _fill(self, parts: Sequence[Self]) -> None:
+        self._sums._fill([part._sums for part in parts])
+
+    def _regroup(self) -> None:
+        """A pair is taken back under its present group, which may be the pool by now."""
+        group, rest = np.divmod(self._sums.keys, math.prod(_KEY[1:]))
+        if not np.array_equal(current := self._current(group), group):
+            keys = current * math.prod(_KEY[1:]) + rest
+            self._sums.restore(self._sums.to_columns() | {"keys": keys})

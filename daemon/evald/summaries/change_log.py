@@ -14,7 +14,9 @@ from evald.join.changes import Changes, Predicted
 from evald.state.shelf import Shelf
 
 _MOST_ENTRIES = 1000  # bounds the time of a start
-_BYTES_OF_AN_ENTRY = 16_000  # as reckoned here: it is read and deleted too
+# The log is flushed once its charges reach the size of the last flush. An entry is charged several
+# times its real size, to keep the log short, so flushes add about this much to each checkpoint.
+_BYTES_OF_AN_ENTRY = 16_000
 _BYTES_OF_A_ROW = 100
 
 
@@ -23,7 +25,7 @@ class ChangeLog:
         self._dimensions = dimensions
         self._shelf = shelf
         self._entries = self._bytes = 0
-        self._unlogged: list[Changes] | None = []  # None once there are too many to be worth it
+        self._unlogged: list[Changes] | None = []  # None once the budget is spent, until a flush
         self._budget = 0
 
     def stored(self) -> Iterator[Changes]:
@@ -44,7 +46,7 @@ class ChangeLog:
             self._unlogged = None
 
     def save(self) -> bool:
-        """Returns False if the summaries are to be stored instead, and this then cleared."""
+        """Returns False if a flush is due: the caller stores the summaries, and calls `clear`."""
         if self._unlogged is None or self._entries >= _MOST_ENTRIES:
             return False
         if self._unlogged:

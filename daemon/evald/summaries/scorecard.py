@@ -1,6 +1,6 @@
 """What one bucket of one version holds."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -11,19 +11,15 @@ from evald.summaries.agreement import Agreement
 from evald.summaries.cells import CellSums
 from evald.summaries.names import UNNAMED, NameTable
 from metrics_core import Evaluation, Pairs
+from metrics_core.summary import Columns, Summary
 
 
-class Scorecard:
+class Scorecard(Summary[Paired]):
     """The group of its cells is the other version that served the same id, if there was one."""
 
-    def __init__(self, evaluation: Evaluation, cells: CellSums, agreement: Agreement) -> None:
-        self.evaluation = evaluation
-        self.cells = cells
-        self.agreement = agreement
-
-    @classmethod
-    def empty(cls, monitor: Monitor, versions: NameTable) -> Self:
-        evaluation = Evaluation(
+    def __init__(self, monitor: Monitor, versions: NameTable) -> None:
+        self._monitor, self._versions = monitor, versions
+        self.evaluation = Evaluation(
             len(monitor.classes),
             len(monitor.all_decisions),
             monitor.positive_index,
@@ -31,50 +27,44 @@ class Scorecard:
         )
         # With two classes the one sketch also serves threshold advice and the check of class order.
         if not monitor.metrics.ranking and monitor.positive_index is None:
-            evaluation.drop_sketches()
-        cells = CellSums(
+            self.evaluation.drop_sketches()
+        self.cells = CellSums(
             lambda rows: rows.served_by,
             lambda codes: np.where(versions.current(codes) == codes, codes, UNNAMED),
         )
-        return cls(evaluation, cells, Agreement(monitor))
+        self.agreement = Agreement(monitor)
 
     @property
     def count(self) -> int:
         return self.cells.count
 
-    def add(self, rows: Paired) -> None:
-        self.evaluation.add(_uncensored(rows))
-        self.cells.add(rows)
-        self.agreement.add(rows)
-
-    def take_back(self, rows: Paired) -> None:
-        self.evaluation.take_back(_uncensored(rows))
-        self.cells.take_back(rows)
-        self.agreement.add(rows, sign=-1)
-
-    def merge(self, *others: Self) -> Self:
-        return type(self)(
-            self.evaluation.merge(*(other.evaluation for other in others)),
-            self.cells.merge(*(other.cells for other in others)),
-            self.agreement.merge(*(other.agreement for other in others)),
-        )
-
     def compact(self) -> None:
         self.evaluation.compact()
 
-    def to_columns(self) -> Mapping[str, Any]:
+    def to_columns(self) -> dict[str, Any]:
         return {
             "evaluation": self.evaluation.to_columns(),
             "cells": self.cells.to_columns(),
             "agreement": self.agreement.to_columns(),
         }
 
-    def restore(self, columns: Mapping[str, Any]) -> None:
+    def restore(self, columns: Columns) -> None:
         self.evaluation.restore(columns["evaluation"])
         self.cells.restore(columns["cells"])
         self.agreement.restore(columns["agreement"])
 
+    @property
+    def _arguments(self) -> tuple[Any, ...]:
+        return self._monitor, self._versions
 
-def _uncensored(rows: Paired) -> Pairs:
-    seen = rows.where(rows.censoring != Censoring.CENSORED)
-    return Pairs(seen.actual, seen.decision, seen.scores, seen.weight, seen.amount)
+    def _apply(self, batch: Paired, sign: int) -> None:
+        seen = batch.where(batch.censoring != Censoring.CENSORED)
+        pairs = Pairs(seen.actual, seen.decision, seen.scores, seen.weight, seen.amount)
+        self.evaluation._apply(pairs, sign)
+        self.cells._apply(batch, sign)
+        self.agreement._apply(batch, sign)
+
+    def _fill(self, parts: Sequence[Self]) -> None:
+        self.evaluation._fill([part.evaluation for part in parts])
+        self.cells._fill([part.cells for part in parts])
+        self.agreement._fill([part.agreement for part in parts])

@@ -35,7 +35,7 @@ _ROWS_AT_ONCE = 20_000
 
 
 class Summaries:
-    """`none` is a batch with no rows, at the clock where this process takes over."""
+    """`none` is an empty batch: it gives the columns' types, and the clock to resume from."""
 
     def __init__(
         self, monitor: Monitor, shelf: Shelf, none: Changes, period_tiers: tuple[Tier, ...] = TIERS
@@ -49,7 +49,7 @@ class Summaries:
 
         names = shelf.under("names")
         self.versions = NameTable(names.under("versions"), limits.VERSIONS, MINUTE, monitor.wait)
-        # A value that came and went by the minute would show only part of its events.
+        # A slice value keeps its code while idle for a day, or its sums would miss some events.
         self.slice_values = [
             NameTable(names.under(f"slice:{name}"), limits.SLICE_VALUES, DAY, monitor.wait)
             for name in monitor.slices
@@ -60,7 +60,7 @@ class Summaries:
         timed = [window for window in monitor.windows if window.pairs is None]
         reported = [w for w in timed if w.by == "pair" and monitor.default_label is not None]
         self.scorecards = self._grid(
-            "scorecards", monitor.windows, lambda: Scorecard.empty(monitor, self.versions)
+            "scorecards", monitor.windows, lambda: Scorecard(monitor, self.versions)
         )
         self.volumes = self._grid("volumes", timed, lambda: Volume(monitor))
         self.delays = self._grid("delays", timed, DelayHistogram)

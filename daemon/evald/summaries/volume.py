@@ -1,6 +1,6 @@
 """The predictions of one bucket: how many, what they expect to cost, and how many have labels."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -9,11 +9,12 @@ from evald.config.monitor import Monitor
 from evald.join.changes import Paired
 from evald.summaries.agreement import Agreement
 from metrics_core import Forecast, Pairs
+from metrics_core.summary import Columns, Summary
 
 UNLABELLED = -1
 
 
-class Volume:
+class Volume(Summary[Paired]):
     """Takes predictions, marked as unlabelled, and then their labels."""
 
     def __init__(self, monitor: Monitor) -> None:
@@ -28,33 +29,7 @@ class Volume:
     def count(self) -> int:
         return int(self.made.sum())
 
-    def add(self, rows: Paired) -> None:
-        is_prediction = rows.actual == UNLABELLED
-        self.made += np.bincount(rows.decision[is_prediction], minlength=len(self.made))
-        self.labelled += np.bincount(rows.decision[~is_prediction], minlength=len(self.made))
-        if not is_prediction.any():
-            return
-        self.agreement.add(new := rows.where(is_prediction))
-        if self._monitor.score_type == "probability":
-            self.forecast.add(
-                Pairs(new.decision, new.decision, new.scores, new.own_weight, new.amount)
-            )
-
-    def take_back(self, rows: Paired) -> None:
-        self.labelled -= np.bincount(rows.decision, minlength=len(self.made))
-
-    def merge(self, *others: Self) -> Self:
-        merged = type(self)(self._monitor)
-        merged.made = sum((other.made for other in others), self.made.copy())
-        merged.labelled = sum((other.labelled for other in others), self.labelled.copy())
-        merged.forecast = self.forecast.merge(*(other.forecast for other in others))
-        merged.agreement = self.agreement.merge(*(other.agreement for other in others))
-        return merged
-
-    def compact(self) -> None:
-        pass
-
-    def to_columns(self) -> Mapping[str, Any]:
+    def to_columns(self) -> dict[str, Any]:
         return {
             "made": self.made,
             "labelled": self.labelled,
@@ -62,7 +37,29 @@ class Volume:
             "agreement": self.agreement.to_columns(),
         }
 
-    def restore(self, columns: Mapping[str, Any]) -> None:
+    def restore(self, columns: Columns) -> None:
         self.made, self.labelled = columns["made"], columns["labelled"]
         self.forecast.restore(columns["forecast"])
         self.agreement.restore(columns["agreement"])
+
+    @property
+    def _arguments(self) -> tuple[Any, ...]:
+        return (self._monitor,)
+
+    def _apply(self, batch: Paired, sign: int) -> None:
+        is_prediction, decisions = batch.actual == UNLABELLED, len(self.made)
+        self.made += sign * np.bincount(batch.decision[is_prediction], minlength=decisions)
+        self.labelled += sign * np.bincount(batch.decision[~is_prediction], minlength=decisions)
+        if not is_prediction.any():
+            return
+        self.agreement._apply(new := batch.where(is_prediction), sign)
+        if self._monitor.score_type == "probability":
+            pairs = Pairs(new.decision, new.decision, new.scores, new.own_weight, new.amount)
+            self.forecast._apply(pairs, sign)
+
+    def _fill(self, parts: Sequence[Self]) -> None:
+        for part in parts:
+            self.made += part.made
+            self.labelled += part.labelled
+        self.forecast._fill([part.forecast for part in parts])
+        self.agreement._fill([part.agreement for part in parts])

@@ -1,31 +1,12 @@
 """What a window is, whatever it holds and however it moves."""
 
-from collections.abc import Mapping
-from typing import Any, Protocol, Self, TypeVar
+from typing import Protocol, Self, TypeVar
 
 from evald.join.changes import Paired
+from metrics_core import Summary
 
-
-class Summary(Protocol):
-    @property
-    def count(self) -> int: ...
-
-    def add(self, rows: Paired) -> None: ...
-
-    def take_back(self, rows: Paired) -> None: ...
-
-    def merge(self, *others: Self) -> Self: ...
-
-    def compact(self) -> None:
-        """Little more will be added, so buffers can go."""
-
-    def to_columns(self) -> Mapping[str, Any]: ...
-
-    def restore(self, columns: Mapping[str, Any]) -> None: ...
-
-
-S = TypeVar("S", bound=Summary)
-_Held = TypeVar("_Held", bound=Summary, covariant=True)
+S = TypeVar("S", bound=Summary[Paired])
+_Held = TypeVar("_Held", bound=Summary[Paired], covariant=True)
 
 
 class Window(Protocol[_Held]):
