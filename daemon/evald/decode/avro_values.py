@@ -14,7 +14,7 @@ from uuid import UUID
 from fastavro import parse_schema, schemaless_reader
 from fastavro.read import LOGICAL_READERS
 
-from evald.decode.decimals import scaled_decimal
+from evald.decode.numbers import scaled_decimal
 from evald.decode.reasons import Fault
 
 Conversion = Callable[[Any], Any]

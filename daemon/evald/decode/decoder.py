@@ -23,7 +23,7 @@ from evald.decode.plan import Plan
 from evald.decode.predictions import fill_predictions
 from evald.decode.reasons import Reason
 from evald.decode.registry import Registry
-from evald.decode.scope import Messages, Scope, Table
+from evald.decode.scope import Scope, scope_of
 from evald.decode.selection import Refusal, select
 from evald.decode.timing import fill_times
 from evald.records import Records
@@ -63,8 +63,7 @@ class Decoder:
 
         After RegistryUnavailableError, offer the records again.
         """
-        is_table = len(records) > 0 and isinstance(records.values[0], Mapping)
-        scope: Scope = Table(records.values) if is_table else Messages(records, self._reader)
+        scope = scope_of(records, self._reader)
         most_rows = limits.REQUEST_RECORDS if self._is_request(records) else math.inf
         refusals: list[Refusal] = []
         is_skipped = np.ones(len(records), bool)

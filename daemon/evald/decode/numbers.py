@@ -10,6 +10,9 @@ from evald import limits
 from evald.config.labels import label_key
 from evald.decode.reasons import Fault, Reason, wrong_type
 
+_DECIMAL_BYTES = 64
+_DECIMAL_PLACES = 150
+
 
 class Rule:
     """Text is read too, since every cell of a table is text."""
@@ -67,3 +70,10 @@ AMOUNT = _number(
     f"a number within ±{limits.GREATEST_AMOUNT:g}", -limits.GREATEST_AMOUNT, limits.GREATEST_AMOUNT
 )
 FLAG = Rule(Annotated[bool, BeforeValidator(_plain_flag)], {bool, int, float}, "true or false")
+
+
+def scaled_decimal(unscaled: bytes, scale: int) -> Decimal:
+    """As Avro and Kafka Connect send one: a big-endian integer, and a scale."""
+    if abs(scale) > _DECIMAL_PLACES or not 0 < len(unscaled) <= _DECIMAL_BYTES:
+        raise ValueError
+    return Decimal(f"{int.from_bytes(unscaled, signed=True)}e{-scale}")

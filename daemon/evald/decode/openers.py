@@ -9,8 +9,8 @@ from decimal import Decimal
 from typing import Any
 
 from evald.decode.answers import answer_fields, response_rows
-from evald.decode.decimals import scaled_decimal
 from evald.decode.messages import read_json, read_text
+from evald.decode.numbers import scaled_decimal
 from evald.decode.reasons import Fault, kind_of
 
 _CONNECT_DECIMAL = "org.apache.kafka.connect.data.Decimal"

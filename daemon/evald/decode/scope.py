@@ -7,13 +7,13 @@ absent and a Fault where it cannot be had. Each part of a message is opened once
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, repeat
 from typing import Any, Self
 
-from evald.config.paths import HEADERS, KEY, MESSAGE, ROW, TEXT, Path
+from evald.config.paths import HEADERS, KEY, MESSAGE, ROW, TEXT, Having, Open, Path, RowIndex, Step
 from evald.decode.messages import MessageReader, read_headers, read_texts
-from evald.decode.reasons import Fault
-from evald.decode.steps import take_step
+from evald.decode.openers import open_value
+from evald.decode.reasons import Fault, kind_of
 from evald.records import Records
 
 
@@ -73,7 +73,7 @@ class Scope:
         return path
 
     def _compute(self, path: Path) -> list[Any]:
-        return take_step(self.follow(path.parent), path.steps[-1], self.indexes)
+        return _take_step(self.follow(path.parent), path.steps[-1], self.indexes)
 
 
 class Messages(Scope):
@@ -200,3 +200,37 @@ def _spread(column: Sequence[int], rows_by_message: Sequence[list[Any]]) -> list
 
 def _folded(name: str) -> str:
     return name.strip().casefold()
+
+
+def scope_of(records: Records, reader: MessageReader) -> Scope:
+    is_table = len(records) > 0 and isinstance(records.values[0], Mapping)
+    return Table(records.values) if is_table else Messages(records, reader)
+
+
+def _take_step(values: Sequence[Any], step: Step, row_indexes: Sequence[int]) -> list[Any]:
+    """One step of a path, for a whole column. What is absent or a fault stays so."""
+    if isinstance(step, str):
+        try:
+            return list(map(dict.get, values, repeat(step)))
+        except TypeError:
+            pass  # not all are objects
+    if isinstance(step, RowIndex):
+        return list(map(_take, values, row_indexes))
+    return list(map(_take, values, repeat(step)))
+
+
+def _take(value: Any, step: str | int | Open | Having) -> Any:
+    if value is None or isinstance(value, Fault):
+        return value
+    match step:
+        case Open(opener, arguments):
+            return None if value == "" else open_value(opener, value, *arguments)
+        case str() if isinstance(value, Mapping):
+            return value.get(step)
+        case int() if isinstance(value, list):
+            return value[step] if -len(value) <= step < len(value) else None
+        case Having(key, wanted) if isinstance(value, list):
+            objects = (item for item in value if isinstance(item, dict))
+            return next((item for item in objects if str(item.get(key)) == wanted), None)
+    needed = "an object" if isinstance(step, str) else "a list"
+    return Fault("wrong_type", f"leads through {kind_of(value)} where it needs {needed}")

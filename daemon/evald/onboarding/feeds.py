@@ -11,7 +11,7 @@ from evald.decode.locating import locate
 from evald.decode.messages import MessageReader
 from evald.decode.plan import Plan
 from evald.decode.reasons import Fault
-from evald.decode.scope import Messages, Scope, Table
+from evald.decode.scope import Scope, scope_of
 from evald.decode.selection import Refusal, select
 from evald.errors import EvaldError
 from evald.onboarding.columns import Column, columns_of
@@ -121,13 +121,7 @@ def _plan(settings: Mapping[str, Any], stream: Stream) -> Plan:
 
 
 def _scopes(sample: Sample, reader: MessageReader) -> list[Scope]:
-    batches = [chunk.records for chunk in sample.chunks if len(chunk.records)]
-    return [
-        Table(records.values)
-        if isinstance(records.values[0], Mapping)
-        else Messages(records, reader)
-        for records in batches
-    ]
+    return [scope_of(chunk.records, reader) for chunk in sample.chunks if len(chunk.records)]
 
 
 def _follow(scopes: list[Scope], root: str) -> list[Any]:

@@ -1,6 +1,6 @@
 """A sample of one configured source, put through the same decoder as in a run."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from evald.decode.locating import locate
 from evald.decode.messages import MessageReader
 from evald.decode.plan import Plan
 from evald.decode.registry import Registry
-from evald.decode.scope import Messages, Table
+from evald.decode.scope import scope_of
 from evald.decode.selection import select
 from evald.errors import EvaldError
 from evald.files.hints import table_hints
@@ -68,8 +68,7 @@ def _ids(records: Records, plan: Plan, config: Config) -> dict[bytes, str]:
     if "id" not in plan.locators:
         return {}
     registry = Registry(config.schema_registry) if config.schema_registry else None
-    is_table = isinstance(records.values[0], Mapping)
-    scope = Table(records.values) if is_table else Messages(records, MessageReader(None, registry))
+    scope = scope_of(records, MessageReader(None, registry))
     first = next(filter(len, select(scope, plan, [])), None)
     texts = id_texts(locate(first, plan.locators["id"], NO_VALUE)) if first else []
     return {id_digest(text): text for text in texts if isinstance(text, str)}
