@@ -2,7 +2,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
-from evald.onboarding.entries import Block, Entry, to_yaml
+from evald.onboarding.entries import DraftBlock, DraftEntry, to_yaml
 
 WORDS = st.sampled_from(["yes", "null", "1e3", "0o7", "2024-01-01", "???", "<<", "=", "~", "- a"])
 TEXT = WORDS | st.text("a1 \n\t#:?,-[]{}'\"\\&*!|>%@é\x85\u2028\u202e\ufeff🙂", max_size=5)
@@ -13,15 +13,19 @@ TEXT = WORDS | st.text("a1 \n\t#:?,-[]{}'\"\\&*!|>%@é\x85\u2028\u202e\ufeff🙂
 @example("long " * 50)
 def test_any_text_is_read_back_as_it_was_and_prints_safely(text):
     values = {"one": text, "list": [text, 1], "map": {text: None}, "maps": [{text: text}]}
-    written = to_yaml(Block(Entry(key, value, doubt=text) for key, value in values.items()))
+    written = to_yaml(
+        DraftBlock(DraftEntry(key, value, doubt=text) for key, value in values.items())
+    )
     assert YAML(typ="safe", pure=True).load(written) == values
     assert written.replace("\n", "").isprintable()
 
 
 def test_comments_and_keys_that_are_off_sit_at_their_level():
-    cost = Entry("cost", [{"actual": "no", "fixed": 1}], note="Optional.", is_off=True)
-    source = Block([Entry("id", None, doubt="which?")])
-    assert to_yaml(Block([Entry("m", Block([Entry("outcomes", [source]), cost]))])) == (
+    cost = DraftEntry("cost", [{"actual": "no", "fixed": 1}], note="Optional.", is_off=True)
+    source = DraftBlock([DraftEntry("id", None, doubt="which?")])
+    assert to_yaml(
+        DraftBlock([DraftEntry("m", DraftBlock([DraftEntry("outcomes", [source]), cost]))])
+    ) == (
         "m:\n"
         "  outcomes:\n"
         "    -\n"

@@ -15,7 +15,7 @@ from evald.decode.locating import lacks, locate
 from evald.decode.numbers import FLAG, Rule
 from evald.decode.plan import Plan
 from evald.decode.reasons import Fault, Reason
-from evald.decode.scope import Scope, Table
+from evald.decode.scope import Scope, TableRows
 from evald.decode.words import Vocabulary, each_distinct, name_text
 from evald.times import NO_TIME
 
@@ -104,7 +104,7 @@ class Fields:
     def refuse_missing_columns(self) -> None:
         """A message may leave out an optional field, but a table has its column or never will."""
         table = self.scope
-        if not isinstance(table, Table):
+        if not isinstance(table, TableRows):
             return
         for name in filter(self._plan.listed.__contains__, self._plan.expected):
             choices = [map(parse_path, choice.paths) for choice in self._plan.locators[name]]

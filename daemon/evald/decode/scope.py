@@ -108,8 +108,8 @@ class Messages(Scope):
         return column if len(column) == len(self) else pick(column, self.places)
 
 
-class Table(Scope):
-    """Rows that are already maps. A column's name is matched ignoring case and outer spaces."""
+class TableRows(Scope):
+    """NestedRows that are already maps. A column's name is matched ignoring case and outer spaces."""
 
     def __init__(self, rows: Sequence[Any]) -> None:
         super().__init__(range(len(rows)))
@@ -152,7 +152,7 @@ class Table(Scope):
         return [cell.strip() or None if type(cell) is str else cell for cell in cells]
 
 
-class Rows(Scope):
+class NestedRows(Scope):
     """Those of the messages at `places`."""
 
     def __init__(
@@ -204,7 +204,7 @@ def _folded(name: str) -> str:
 
 def scope_of(records: Records, reader: MessageReader) -> Scope:
     is_table = len(records) > 0 and isinstance(records.values[0], Mapping)
-    return Table(records.values) if is_table else Messages(records, reader)
+    return TableRows(records.values) if is_table else Messages(records, reader)
 
 
 def _take_step(values: Sequence[Any], step: Step, row_indexes: Sequence[int]) -> list[Any]:

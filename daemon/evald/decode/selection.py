@@ -9,7 +9,7 @@ from evald.config.paths import HEADERS, KEY, MESSAGE, Path, parse_path
 from evald.decode.locating import describe, holds, locate
 from evald.decode.plan import Plan
 from evald.decode.reasons import Fault, Reason, kind_of
-from evald.decode.scope import Rows, Scope, pick, spans
+from evald.decode.scope import NestedRows, Scope, pick, spans
 from evald.records import TooManyRecordsError
 
 ROWS_IN_A_MESSAGE = 10_000
@@ -45,7 +45,7 @@ def select(
         if count > most_rows:
             raise TooManyRecordsError(f"a request may hold {most_rows:,} rows at most")
         for span in spans(list(map(len, rows_by_message)), ROWS_IN_A_MESSAGE):
-            rows = Rows(messages, pick(messages.places, span), pick(rows_by_message, span))
+            rows = NestedRows(messages, pick(messages.places, span), pick(rows_by_message, span))
             _filter(rows, of_rows, refusals)
             yield rows
 

@@ -12,12 +12,12 @@ HEAD_LINES = 100
 _DELIMITERS = "\t;,|"
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     delimiter: str
     skipped: int  # lines above the header
 
 
-def find_layout(origin: str, head: Sequence[str], hints: TableHints) -> Layout:
+def find_layout(origin: str, head: Sequence[str], hints: TableHints) -> TableLayout:
     """The header is the row that names most of the wanted columns.
 
     Failing that, it is the first row that is as wide as most others, and mostly filled.
@@ -31,7 +31,7 @@ def find_layout(origin: str, head: Sequence[str], hints: TableHints) -> Layout:
                 continue
             named = len(hints.columns.intersection(map(column_key, row)))
             is_filled = 2 * sum(map(bool, row)) > len(row)
-            ranks[Layout(delimiter, skipped)] = (named, is_filled, widths[len(row)], len(row))
+            ranks[TableLayout(delimiter, skipped)] = (named, is_filled, widths[len(row)], len(row))
     if not ranks:
         raise EvaldError(
             f"{origin} is not JSON or Parquet, and no header of two or more columns was found in "

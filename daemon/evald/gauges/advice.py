@@ -7,11 +7,13 @@ from evald.gauges import catalog
 from evald.gauges.quality import Place
 from evald.snapshot import Sample
 from evald.summaries.scorecard import Scorecard
-from evald.summaries.windows.window import Window
+from evald.summaries.windows.window import WindowedSummary
 from metrics_core import threshold
 
 
-def threshold_advice(window: Window[Scorecard], monitor: Monitor, place: Place) -> Iterator[Sample]:
+def threshold_advice(
+    window: WindowedSummary[Scorecard], monitor: Monitor, place: Place
+) -> Iterator[Sample]:
     if monitor.positive_index is None or not monitor.metrics.thresholds:
         return
     older, newer = window.halves()

@@ -12,7 +12,7 @@ from evald.export.table_details import warnings
 from evald.export.terminal import counted, paragraph, printable
 from evald.onboarding import findings
 from evald.onboarding.examples import examples
-from evald.onboarding.reading import Reading, read_source
+from evald.onboarding.reading import DecodedSample, read_source
 from evald.replay.diagnosis import misspellings, rejection_summary, shared_ids, why_no_pairs
 from evald.replay.evaluation import Evaluation
 from evald.replay.plan import files_by_source
@@ -27,7 +27,7 @@ class Check:
         self._name = name
         self._monitor = config.monitors[name]
         self._files = files_by_source(name, self._monitor, files)
-        self._readings: list[Reading] = []
+        self._readings: list[DecodedSample] = []
         self._is_all_sampled = True
 
     def lines(self) -> Iterator[str]:
@@ -62,7 +62,7 @@ class Check:
                 self._readings.append(reading)
                 yield from self._source(reading)
 
-    def _source(self, reading: Reading) -> Iterator[str]:
+    def _source(self, reading: DecodedSample) -> Iterator[str]:
         events, sample = reading.events, reading.sample
         understood = len(events.outcomes if reading.stream == "outcomes" else events.predictions)
         counts = f"{understood:,} understood, {len(events.rejections):,} rejected"

@@ -9,7 +9,7 @@ from statistics import fmean
 from evald.config.labels import label_key
 from evald.config.load import UNKNOWN
 from evald.onboarding.columns import Column
-from evald.onboarding.entries import Entry, listed
+from evald.onboarding.entries import DraftEntry, listed
 
 _NO_OUTCOME = {
     "na",
@@ -74,13 +74,13 @@ class Classes:
     def other_decisions(self) -> list[str]:
         return sorted(word for word in self.decided if not _among(word, self.names))
 
-    def entries(self) -> Iterator[Entry]:
-        yield Entry("classes", self.names, " ".join(self._doubts()))
+    def entries(self) -> Iterator[DraftEntry]:
+        yield DraftEntry("classes", self.names, " ".join(self._doubts()))
         if len(self.names) == 2 and not self.is_zero_one:
             yield self._positive()
         if 0 < len(self.other_decisions) < len(self.decided):
             doubt = "these are predicted, but are not classes. Each counts as an error until "
-            yield Entry("decisions", self.other_decisions, doubt + "`cost` prices it.")
+            yield DraftEntry("decisions", self.other_decisions, doubt + "`cost` prices it.")
 
     def score_doubt(self) -> str:
         if self._is_never_low:
@@ -132,14 +132,16 @@ class Classes:
         ]:
             yield "They must be in the order of the list of probabilities."
 
-    def _positive(self) -> Entry:
+    def _positive(self) -> DraftEntry:
         if groups := self._scores_by_class():
             highest = next(name for name in self.names if label_key(name) == groups[-1][0])
-            return Entry("positive", highest, "a guess: this class has the higher scores.")
+            return DraftEntry("positive", highest, "a guess: this class has the higher scores.")
         if self.score and len(self.labels) != 1:
-            return Entry("positive", UNKNOWN, "write the class that the score is for.")
+            return DraftEntry("positive", UNKNOWN, "write the class that the score is for.")
         rarest = min(self.names, key=lambda name: self.labels[name] or float("inf"))
-        return Entry("positive", rarest, "a guess at the class that precision and recall are for.")
+        return DraftEntry(
+            "positive", rarest, "a guess at the class that precision and recall are for."
+        )
 
     def _scores_by_class(self) -> list[tuple[str, list[float]]]:
         """By the key of each of the two classes, the lower mean first. Empty unless both occur."""

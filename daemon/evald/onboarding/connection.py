@@ -12,7 +12,7 @@ from evald.config.kafka import Kafka
 from evald.config.load import load_section
 from evald.config.registry import SchemaRegistry
 from evald.errors import EvaldError
-from evald.onboarding.entries import Block, Entry, to_yaml
+from evald.onboarding.entries import DraftBlock, DraftEntry, to_yaml
 
 
 class _Keys(Section):
@@ -31,7 +31,9 @@ class Connection(NamedTuple):
             kafka = Kafka.model_validate({"bootstrap_servers": servers})
         except ValidationError:
             raise EvaldError("--kafka takes HOST:PORT, such as localhost:9092") from None
-        keys = Block([Entry("kafka", Block([Entry("bootstrap_servers", servers)]))])
+        keys = DraftBlock(
+            [DraftEntry("kafka", DraftBlock([DraftEntry("bootstrap_servers", servers)]))]
+        )
         return cls(kafka, None, to_yaml(keys))
 
     @classmethod

@@ -21,12 +21,12 @@ _FLAGS_IN_YAML_1_1 = {"yes", "no", "on", "off", "y", "n"}  # which editors and l
 _MOST_LISTED = 6
 
 
-class Block(list["Entry"]):
+class DraftBlock(list["DraftEntry"]):
     """A map with a line for each key."""
 
 
 @dataclass(frozen=True)
-class Entry:
+class DraftEntry:
     key: str
     value: Any
     doubt: str = ""  # what the sample could not settle
@@ -38,15 +38,15 @@ class _Null:
     """Is written as `null`, where ruamel would leave a blank for None."""
 
 
-def to_yaml(block: Block) -> str:
+def to_yaml(block: DraftBlock) -> str:
     return "".join(f"{line}\n" for line in _lines(block, ""))
 
 
-def doubts(block: Block, place: str = "") -> Iterator[tuple[str, str]]:
+def doubts(block: DraftBlock, place: str = "") -> Iterator[tuple[str, str]]:
     for entry in block:
         if entry.doubt:
             yield place + entry.key, entry.doubt
-        if isinstance(entry.value, Block):
+        if isinstance(entry.value, DraftBlock):
             yield from doubts(entry.value, f"{place}{entry.key}.")
 
 
@@ -67,17 +67,19 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(shown[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
 
 
-def _lines(block: Block, indent: str) -> Iterator[str]:
+def _lines(block: DraftBlock, indent: str) -> Iterator[str]:
     """Key by key, because ruamel cannot wrap a comment or write a key as one."""
     for entry in block:
         yield from comment(entry.note, indent)
         yield from comment(entry.doubt and f"{MARK}: {entry.doubt}", indent)
         start, value = indent + "# " * entry.is_off, entry.value
-        if not (isinstance(value, list) and value and isinstance(value[0], Entry | Block)):
+        if not (
+            isinstance(value, list) and value and isinstance(value[0], DraftEntry | DraftBlock)
+        ):
             yield from (start + line for line in _dumped(entry.key, value))
             continue
         yield from (start + line.removesuffix(" []") for line in _dumped(entry.key, []))
-        if isinstance(value, Block):
+        if isinstance(value, DraftBlock):
             yield from _lines(value, f"{indent}  ")
         else:
             for item in value:

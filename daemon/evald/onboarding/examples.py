@@ -5,14 +5,14 @@ import numpy as np
 from evald.config.monitor import Monitor
 from evald.decode.columns import NO_LABEL
 from evald.export.terminal import UNDEFINED, grid, number
-from evald.onboarding.reading import Reading
+from evald.onboarding.reading import DecodedSample
 from evald.times import NO_TIME, format_instant
 
 _SHOWN = 3
 _UNREMARKABLE = {"weight": "1", "version": "default"}
 
 
-def examples(reading: Reading, monitor: Monitor) -> list[str]:
+def examples(reading: DecodedSample, monitor: Monitor) -> list[str]:
     """A column for each event, and a row for each field that says anything."""
     events = reading.events
     if reading.stream == "predictions":
@@ -24,7 +24,7 @@ def examples(reading: Reading, monitor: Monitor) -> list[str]:
     return grid(rows) if rows else []
 
 
-def _prediction(row: np.void, reading: Reading, monitor: Monitor) -> dict[str, str]:
+def _prediction(row: np.void, reading: DecodedSample, monitor: Monitor) -> dict[str, str]:
     events, positive = reading.events, monitor.positive_index
     scored = monitor.classes if positive is None else [monitor.classes[positive]]
     slices = zip(monitor.slices, row["slices"], strict=True)
@@ -40,12 +40,12 @@ def _prediction(row: np.void, reading: Reading, monitor: Monitor) -> dict[str, s
     }
 
 
-def _outcome(row: np.void, reading: Reading, monitor: Monitor) -> dict[str, str]:
+def _outcome(row: np.void, reading: DecodedSample, monitor: Monitor) -> dict[str, str]:
     label = "(withdrawn)" if row["label"] == NO_LABEL else monitor.classes[row["label"]]
     return {**_common(row, reading), "label": label, **_sizes(row)}
 
 
-def _common(row: np.void, reading: Reading) -> dict[str, str]:
+def _common(row: np.void, reading: DecodedSample) -> dict[str, str]:
     return {
         "id": reading.first_ids.get(bytes(row["id"]), UNDEFINED),
         "time": UNDEFINED if row["time"] == NO_TIME else format_instant(int(row["time"])),

@@ -15,7 +15,7 @@ from evald.decode.scope import Scope, scope_of
 from evald.decode.selection import Refusal, select
 from evald.errors import EvaldError
 from evald.onboarding.columns import Column, columns_of
-from evald.onboarding.sample import Sample
+from evald.onboarding.sample import RecordSample
 
 # Seldon comes before KServe, whose bodies it can carry.
 _ENVELOPES: dict[str, list[Stream]] = {
@@ -28,14 +28,14 @@ _LEAST_SHARE = 0.2  # of the records, for a format to be taken as theirs
 
 
 @dataclass(frozen=True, eq=False)
-class Feed:
-    sample: Sample
+class SampledFeed:
+    sample: RecordSample
     settings: dict[str, Any]  # the keys of a source under which it has these columns
     columns: list[Column]
     stream: Stream | None = None  # where the format tells
     preset: dict[str, Column] = field(default_factory=dict)  # the fields that the format finds
 
-    def where(self, kind: Column, word: str | None) -> "Feed":
+    def where(self, kind: Column, word: str | None) -> "SampledFeed":
         """Its records in which this column has this word."""
         rows = {row for row, label in kind.labels.items() if label == word}
         columns = [column.only(rows) for column in self.columns if column is not kind]
@@ -43,18 +43,20 @@ class Feed:
         return replace(self, settings=settings, columns=[c for c in columns if c.cells])
 
 
-def feeds_of(sample: Sample, reader: MessageReader) -> list[Feed]:
+def feeds_of(sample: RecordSample, reader: MessageReader) -> list[SampledFeed]:
     """One, or two where a topic in a known format carries both streams."""
     for name, streams in _ENVELOPES.items():
         found = [_in_format(sample, reader, name, stream) for stream in streams]
         if feeds := [feed for feed in found if feed and "id" in feed.preset]:
             return feeds
     if changes := _in_format(sample, reader, "debezium", "predictions"):
-        return [Feed(sample, changes.settings, changes.columns, preset=changes.preset)]
+        return [SampledFeed(sample, changes.settings, changes.columns, preset=changes.preset)]
     return [_plain(sample, reader)]
 
 
-def _in_format(sample: Sample, reader: MessageReader, name: str, stream: Stream) -> Feed | None:
+def _in_format(
+    sample: RecordSample, reader: MessageReader, name: str, stream: Stream
+) -> SampledFeed | None:
     settings = {"format": name}
     plan = _plan(settings, stream)
     refusals: list[Refusal] = []
@@ -67,10 +69,10 @@ def _in_format(sample: Sample, reader: MessageReader, name: str, stream: Stream)
         cells = [cell for scope in scopes for cell in locate(scope, plan.locators[key])]
         if sound := {row: c for row, c in enumerate(cells) if c is not None and not _is_fault(c)}:
             preset[key] = Column(f"the format's {key}", key, sound)
-    return Feed(sample, settings, columns_of(rows), stream, preset)
+    return SampledFeed(sample, settings, columns_of(rows), stream, preset)
 
 
-def _plain(sample: Sample, reader: MessageReader) -> Feed:
+def _plain(sample: RecordSample, reader: MessageReader) -> SampledFeed:
     scopes = _scopes(sample, reader)
     messages = _follow(scopes, MESSAGE)
     if not any(isinstance(message, Mapping | list) for message in messages):
@@ -78,12 +80,14 @@ def _plain(sample: Sample, reader: MessageReader) -> Feed:
     columns = columns_of(messages)
     batches = [column for column in columns if _holds_rows(column, len(messages))]
     if not batches or any(column.is_probability for column in columns):
-        return Feed(sample, {}, columns + _envelope(scopes))
+        return SampledFeed(sample, {}, columns + _envelope(scopes))
 
     settings = {"rows": batches[0].path}
     scopes = _selected(scopes, _plan(settings, "predictions"), [])
     outer = columns_of(_follow(scopes, MESSAGE), MESSAGE)
-    return Feed(sample, settings, columns_of(_follow(scopes, ROW)) + outer + _envelope(scopes))
+    return SampledFeed(
+        sample, settings, columns_of(_follow(scopes, ROW)) + outer + _envelope(scopes)
+    )
 
 
 def _selected(scopes: list[Scope], plan: Plan, refusals: list[Refusal]) -> list[Scope]:
@@ -120,7 +124,7 @@ def _plan(settings: Mapping[str, Any], stream: Stream) -> Plan:
     return Plan(Monitor(predictions=Source()), stream, source)
 
 
-def _scopes(sample: Sample, reader: MessageReader) -> list[Scope]:
+def _scopes(sample: RecordSample, reader: MessageReader) -> list[Scope]:
     return [scope_of(chunk.records, reader) for chunk in sample.chunks if len(chunk.records)]
 
 

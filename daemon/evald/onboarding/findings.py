@@ -13,7 +13,7 @@ from evald.config.monitor import Monitor
 from evald.decode.columns import Events, Rows
 from evald.export.terminal import counted, grid, number
 from evald.gauges.series_count import count_series
-from evald.onboarding.reading import Reading
+from evald.onboarding.reading import DecodedSample
 from evald.times import NO_TIME, SECOND, format_duration
 
 STATE_BYTES_PER_ID = 150  # twice what a waiting id takes, for its label and for compaction
@@ -68,7 +68,7 @@ def costs(monitor: Monitor) -> Iterator[str]:
     yield from grid(rows)
 
 
-def disk(monitor: Monitor, readings: Sequence[Reading]) -> str:
+def disk(monitor: Monitor, readings: Sequence[DecodedSample]) -> str:
     if monitor.wait is None:
         return "not known without `wait`, which `evald run` needs."
     rates = [_ids_per_second(reading) for reading in readings if reading.stream == "predictions"]
@@ -82,7 +82,7 @@ def disk(monitor: Monitor, readings: Sequence[Reading]) -> str:
     )
 
 
-def series(monitor: Monitor, readings: Sequence[Reading]) -> str:
+def series(monitor: Monitor, readings: Sequence[DecodedSample]) -> str:
     made = Events.concatenate([Events.none(monitor), *(r.events for r in readings)]).predictions
     # One more than the cap, for the pool.
     versions = min(max(1, len(np.unique(made["version"]))), limits.VERSIONS + 1)
@@ -104,7 +104,7 @@ def _cost(monitor: Monitor, row: int, column: int) -> str:
     return number(cell.fixed) + f" + {number(cell.per_amount)} × amount" * bool(cell.per_amount)
 
 
-def _ids_per_second(reading: Reading) -> float:
+def _ids_per_second(reading: DecodedSample) -> float:
     _, arrivals = _first_arrivals(reading.events.predictions)
     if not len(arrivals):
         return 0
@@ -115,7 +115,7 @@ def _ids_per_second(reading: Reading) -> float:
     return int((arrivals > start).sum()) * SECOND / span if span > 0 else 0
 
 
-def _start_of_full_view(reading: Reading) -> int:
+def _start_of_full_view(reading: DecodedSample) -> int:
     """The sample reaches less far back in a busy partition, and those give it most records."""
     arrivals: dict[str, list[int]] = defaultdict(list)
     for chunk in reading.sample.chunks:

@@ -11,7 +11,7 @@ from evald.export.terminal import paragraph, printable
 from evald.files.chunk import TableHints
 from evald.onboarding.connection import Connection
 from evald.onboarding.draft import draft_monitors, heading
-from evald.onboarding.entries import MARK, Block, Entry, doubts, to_yaml
+from evald.onboarding.entries import MARK, DraftBlock, DraftEntry, doubts, to_yaml
 from evald.onboarding.names import USUAL_NAMES
 from evald.onboarding.sample import sample_of_file, sample_of_topic
 
@@ -34,7 +34,7 @@ def run_init(
     folder = output.parent if output else Path()
     monitors = draft_monitors(samples, cluster.registry if cluster else None, folder)
     text = heading(samples) + (cluster.text if cluster else "")
-    text += to_yaml(Block([Entry("monitors", monitors)]))
+    text += to_yaml(DraftBlock([DraftEntry("monitors", monitors)]))
     if output is None:
         sys.stdout.buffer.write(text.encode())
         return

@@ -6,7 +6,7 @@ from pathlib import Path
 from evald.config.load import UNKNOWN
 from evald.onboarding.classes import Classes, words_of
 from evald.onboarding.columns import Column
-from evald.onboarding.entries import Block, Entry
+from evald.onboarding.entries import DraftBlock, DraftEntry
 from evald.onboarding.id_parts import row_ids
 from evald.onboarding.names import Fit, Guess, best, fit
 from evald.onboarding.outputs import (
@@ -41,14 +41,14 @@ class MonitorDraft:
         if inline:
             self._predictions.use_label(inline, self._classes.label_doubt())
 
-    def block(self, folder: Path) -> Block:
-        block = Block([*self._classes.entries(), *self._deciding()])
-        block.append(Entry("predictions", self._predictions.block(folder)))
+    def block(self, folder: Path) -> DraftBlock:
+        block = DraftBlock([*self._classes.entries(), *self._deciding()])
+        block.append(DraftEntry("predictions", self._predictions.block(folder)))
         if sources := [source.block(folder) for source in self._outcomes]:
             doubt = "give `corrects_only: true` to a source that only amends the others' labels."
-            many = Entry("outcomes", sources, doubt)
-            block.append(many if len(sources) > 1 else Entry("outcomes", sources[0]))
-        return Block([*block, *self._waiting(), self._cost()])
+            many = DraftEntry("outcomes", sources, doubt)
+            block.append(many if len(sources) > 1 else DraftEntry("outcomes", sources[0]))
+        return DraftBlock([*block, *self._waiting(), self._cost()])
 
     def _add_outcomes(self, link: Link) -> None:
         source = SourceDraft(link.outcomes, "outcomes")
@@ -136,28 +136,28 @@ class MonitorDraft:
                 source.label_map_doubts.append("write the class that each decision stands for.")
         return classes
 
-    def _deciding(self) -> Iterator[Entry]:
+    def _deciding(self) -> Iterator[DraftEntry]:
         score = self._classes.score
         is_raw = score is not None and not score.is_probability
         if score and is_raw:
             span = f"{min(score.numbers.values()):g} to {max(score.numbers.values()):g}"
             doubt = f"the scores run from {span}, so they are taken for ranks, not probabilities."
-            yield Entry("score_type", "raw", doubt)
+            yield DraftEntry("score_type", "raw", doubt)
         if len(self._classes.names) == 2 and "predicted" not in self._predictions.fields:
             doubt = "no decision was found, so a score at or above this counts as positive."
-            yield Entry("threshold", UNKNOWN if is_raw else 0.5, doubt)
+            yield DraftEntry("threshold", UNKNOWN if is_raw else 0.5, doubt)
 
-    def _waiting(self) -> Iterator[Entry]:
+    def _waiting(self) -> Iterator[DraftEntry]:
         if self._predictions.feed.sample.is_topic:
             doubt = "how long a prediction and its outcome may wait for each other."
-            yield Entry("wait", "30d" if self._outcomes else "1h", doubt)
-            yield Entry("windows", ["5m", "1h", "24h"])
+            yield DraftEntry("wait", "30d" if self._outcomes else "1h", doubt)
+            yield DraftEntry("windows", ["5m", "1h", "24h"])
         else:
             note = "Without it, a prediction and its outcome wait for each other for ever."
-            yield Entry("wait", "30d", note=note, is_off=True)
-            yield Entry("windows", ["all"])
+            yield DraftEntry("wait", "30d", note=note, is_off=True)
+            yield DraftEntry("windows", ["all"])
 
-    def _cost(self) -> Entry:
+    def _cost(self) -> DraftEntry:
         first, second, *_ = self._classes.names
         cells = [
             {"actual": first, "predicted": second, "fixed": 1},
@@ -166,4 +166,4 @@ class MonitorDraft:
         doubt = "until costs are listed, every error costs 1."
         if any("amount" in source.fields for source in [self._predictions, *self._outcomes]):
             doubt += " A cell's `per_amount` adds that share of the event's amount."
-        return Entry("cost", cells, doubt, is_off=True)
+        return DraftEntry("cost", cells, doubt, is_off=True)

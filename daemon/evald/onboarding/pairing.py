@@ -7,7 +7,7 @@ from typing import NamedTuple
 from evald.errors import EvaldError
 from evald.onboarding.columns import Column
 from evald.onboarding.entries import listed
-from evald.onboarding.feeds import Feed
+from evald.onboarding.feeds import SampledFeed
 from evald.onboarding.id_parts import Part, further_parts, repeats
 from evald.onboarding.names import Fit, Guess, best, fit, named, paths
 from evald.onboarding.outputs import guess_score, has_named_output, label_candidates
@@ -17,7 +17,7 @@ _LEAST_DISTINCT = 0.2  # several versions, or corrections, repeat an id
 
 
 class Link(NamedTuple):
-    outcomes: Feed
+    outcomes: SampledFeed
     prediction_id: Guess | None
     outcome_id: Guess | None
     id_parts: Sequence[Part] = ()  # what the id needs besides
@@ -27,11 +27,11 @@ class Link(NamedTuple):
 class Pairing:
     """What becomes one monitor."""
 
-    predictions: Feed
+    predictions: SampledFeed
     links: list[Link] = field(default_factory=list)
 
 
-def pair_up(feeds: Sequence[Feed]) -> list[Pairing]:
+def pair_up(feeds: Sequence[SampledFeed]) -> list[Pairing]:
     feeds = [part for feed in feeds for part in _split(feed)]
     unsure = [feed for feed in feeds if feed.stream is None]
     scored = [feed for feed in feeds if feed.stream == "predictions"]
@@ -56,7 +56,7 @@ def pair_up(feeds: Sequence[Feed]) -> list[Pairing]:
     return pairings
 
 
-def id_candidates(feed: Feed) -> list[Column]:
+def id_candidates(feed: SampledFeed) -> list[Column]:
     """One of each set of copies, such as a record's key and its `id`."""
     columns = sorted(feed.columns, key=lambda column: -fit(column, "id"))
     found = [feed.preset["id"]] if "id" in feed.preset else []
@@ -69,7 +69,7 @@ def id_candidates(feed: Feed) -> list[Column]:
     return found
 
 
-def _split(feed: Feed) -> Iterator[Feed]:
+def _split(feed: SampledFeed) -> Iterator[SampledFeed]:
     """In two, where one column tells the records with a score from those with a label."""
     score = guess_score(feed.columns) if feed.stream is None else None
     labels = named(label_candidates(feed.columns), "label")
@@ -84,7 +84,7 @@ def _split(feed: Feed) -> Iterator[Feed]:
     yield feed
 
 
-def _by_values(predictions: Feed, outcomes: Feed) -> Link | None:
+def _by_values(predictions: SampledFeed, outcomes: SampledFeed) -> Link | None:
     shared: dict[tuple[Column, Column], int] = {}
     theirs = {column: set(column.ids.values()) for column in id_candidates(outcomes)}
     for own in id_candidates(predictions):
@@ -121,7 +121,7 @@ def _by_values(predictions: Feed, outcomes: Feed) -> Link | None:
     return Link(outcomes, Guess(own, doubt.strip()), Guess(other, doubt.strip()), parts)
 
 
-def _by_names(predictions: Feed, outcomes: Feed) -> Link:
+def _by_names(predictions: SampledFeed, outcomes: SampledFeed) -> Link:
     doubt = "a guess from its name: no id is in both samples."
     if not (predictions.sample.is_whole and outcomes.sample.is_whole):
         doubt += " Late labels can explain that."

@@ -18,7 +18,7 @@ from evald.decode.scope import scope_of
 from evald.decode.selection import select
 from evald.errors import EvaldError
 from evald.files.hints import table_hints
-from evald.onboarding.sample import Sample, sample_of_file, sample_of_topic
+from evald.onboarding.sample import RecordSample, sample_of_file, sample_of_topic
 from evald.records import Records
 from evald.replay.decoding import decode_chunk
 
@@ -27,9 +27,9 @@ TOPIC_RECORDS = 50_000
 
 
 @dataclass(frozen=True)
-class Reading:
+class DecodedSample:
     stream: Stream
-    sample: Sample
+    sample: RecordSample
     events: Events
     never_found: list[str]
     first_ids: dict[bytes, str]  # the text of the first ids, by their digest
@@ -37,7 +37,7 @@ class Reading:
 
 def read_source(
     config: Config, monitor: Monitor, stream: Stream, source: Source, files: Sequence[Path]
-) -> Iterator[Reading]:
+) -> Iterator[DecodedSample]:
     """Files that are given come first, then the source's topics, and then its own file."""
     for sample in _samples(config, monitor, stream, source, files):
         decoder = Decoder(monitor, stream, source, config.schema_registry)
@@ -45,12 +45,12 @@ def read_source(
         first = next((c for c, events in zip(sample.chunks, parts, strict=True) if events), None)
         ids = _ids(first.records, Plan(monitor, stream, source), config) if first else {}
         events = Events.concatenate([Events.none(monitor), *parts])
-        yield Reading(stream, sample, events, decoder.never_found, ids)
+        yield DecodedSample(stream, sample, events, decoder.never_found, ids)
 
 
 def _samples(
     config: Config, monitor: Monitor, stream: Stream, source: Source, files: Sequence[Path]
-) -> Iterator[Sample]:
+) -> Iterator[RecordSample]:
     if source.topic and not files:
         if config.kafka is None:
             raise EvaldError("it reads a topic, so the config needs kafka.bootstrap_servers")

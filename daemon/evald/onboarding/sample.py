@@ -13,7 +13,7 @@ _OLDEST_RECORDS = 1000  # enough to reach the start of every partition
 
 
 @dataclass(frozen=True)
-class Sample:
+class RecordSample:
     origin: str
     is_topic: bool
     chunks: list[Chunk]
@@ -34,23 +34,23 @@ class Sample:
         return f"{part} {counted(self.size, 'record')} of {'topic ' * self.is_topic}{self.origin}"
 
 
-def sample_of_file(path: Path, hints: TableHints, most: int) -> Sample:
+def sample_of_file(path: Path, hints: TableHints, most: int) -> RecordSample:
     """It stops at the first chunk that reaches `most` records."""
     chunks: list[Chunk] = []
     size = 0
     for chunk in read_file(path, hints):
         if size >= most:
-            return Sample(str(path), False, chunks, is_whole=False)
+            return RecordSample(str(path), False, chunks, is_whole=False)
         chunks.append(chunk)
         size += len(chunk.records) + len(chunk.broken)
-    return Sample(str(path), False, chunks, is_whole=True)
+    return RecordSample(str(path), False, chunks, is_whole=True)
 
 
-def sample_of_topic(kafka: Kafka, topic: str, most: int) -> Sample:
+def sample_of_topic(kafka: Kafka, topic: str, most: int) -> RecordSample:
     from evald.kafka.sample import sample_topic  # files need no Kafka client
 
     newest = sample_topic(kafka, topic, most)
     oldest = sample_topic(kafka, topic, _OLDEST_RECORDS, newest=False)
     places = {(records.origin, position) for records in newest for position in records.positions}
     is_whole = all((records.origin, records.positions[0]) in places for records in oldest)
-    return Sample(topic, True, list(map(Chunk, newest)), is_whole)
+    return RecordSample(topic, True, list(map(Chunk, newest)), is_whole)

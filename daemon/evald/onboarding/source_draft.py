@@ -9,8 +9,8 @@ from evald.config.load import UNKNOWN
 from evald.config.monitor import Stream
 from evald.config.source import FIELDS
 from evald.onboarding.classes import blanks_of
-from evald.onboarding.entries import Block, Entry, listed
-from evald.onboarding.feeds import Feed
+from evald.onboarding.entries import DraftBlock, DraftEntry, listed
+from evald.onboarding.feeds import SampledFeed
 from evald.onboarding.names import Fit, Guess, best, fit, named, paths
 from evald.onboarding.outputs import label_candidates
 from evald.onboarding.timing import guess_time, spelling
@@ -24,13 +24,13 @@ _FLAGS = {
 
 
 class SourceDraft:
-    def __init__(self, feed: Feed, stream: Stream) -> None:
+    def __init__(self, feed: SampledFeed, stream: Stream) -> None:
         self.feed = feed
-        self.fields: dict[str, Entry] = {}
+        self.fields: dict[str, DraftEntry] = {}
         self.label_map: dict[str, str | None] = {}
         self.label_map_doubts: list[str] = []
         self._stream = stream
-        self._spelling: list[Entry] = []
+        self._spelling: list[DraftEntry] = []
         self._guess_time()
         self._guess_extras()
 
@@ -40,7 +40,7 @@ class SourceDraft:
             self.set(field, guess.column.path, doubt.strip())
 
     def set(self, field: str, value: Any, doubt: str = "") -> None:
-        self.fields[field] = Entry(field, value, doubt)
+        self.fields[field] = DraftEntry(field, value, doubt)
 
     def ask(self, field: str, what: str) -> None:
         self.set(field, UNKNOWN, f"{what} The records have {paths(self.feed.columns)}.")
@@ -59,21 +59,23 @@ class SourceDraft:
             self.label_map |= dict.fromkeys(blanks)
             self.label_map_doubts.append(f"{listed(blanks)} is taken to mean no outcome yet.")
 
-    def block(self, folder: Path) -> Block:
+    def block(self, folder: Path) -> DraftBlock:
         """`folder` is that of the config."""
         sample = self.feed.sample
-        place = Entry("topic", sample.origin)
+        place = DraftEntry("topic", sample.origin)
         if not sample.is_topic:
             is_absolute = Path(sample.origin).is_absolute()
             path = sample.origin if is_absolute else os.path.relpath(sample.origin, folder)
-            place = Entry("file", f"./{path}" if path.startswith("~") else path)
-        block = Block([place, *(Entry(key, value) for key, value in self.feed.settings.items())])
+            place = DraftEntry("file", f"./{path}" if path.startswith("~") else path)
+        block = DraftBlock(
+            [place, *(DraftEntry(key, value) for key, value in self.feed.settings.items())]
+        )
         self._shut_out_namesakes()
         if fields := [self.fields[name] for name in FIELDS[self._stream] if name in self.fields]:
-            block.append(Entry("fields", Block(fields)))
+            block.append(DraftEntry("fields", DraftBlock(fields)))
         if self.label_map:
-            block.append(Entry("label_map", self.label_map, " ".join(self.label_map_doubts)))
-        return Block([*block, *self._spelling])
+            block.append(DraftEntry("label_map", self.label_map, " ".join(self.label_map_doubts)))
+        return DraftBlock([*block, *self._spelling])
 
     def _guess_time(self) -> None:
         if "time" not in self.feed.preset and (time := guess_time(self.feed.columns)):

@@ -8,7 +8,7 @@ from evald.clock import wall_clock
 from evald.config.load import UNKNOWN
 from evald.decode.instants import TimeReader
 from evald.onboarding.columns import Column
-from evald.onboarding.entries import Entry
+from evald.onboarding.entries import DraftEntry
 from evald.onboarding.names import Guess, best, fit
 from evald.times import DAY, SECOND
 
@@ -36,7 +36,7 @@ def is_time(column: Column) -> bool:
     return _is_standard(column) or bool(_patterns(_first_cells(column)))
 
 
-def spelling(column: Column) -> list[Entry]:
+def spelling(column: Column) -> list[DraftEntry]:
     """The keys that its source needs in order to read it."""
     entries = []
     if not _is_standard(column):
@@ -45,14 +45,14 @@ def spelling(column: Column) -> list[Entry]:
         counts = {p: _count_read(cells, p) for p in _patterns(_first_cells(column))}
         likeliest = [pattern for pattern in counts if counts[pattern] == max(counts.values())]
         if len(likeliest) == 1:
-            entries.append(Entry("time_format", likeliest[0]))
+            entries.append(DraftEntry("time_format", likeliest[0]))
         else:
             choices = " or ".join(f'"{pattern}"' for pattern in likeliest)
             doubt = f"a time such as {cells[0]} is ambiguous. Write {choices}."
-            entries.append(Entry("time_format", UNKNOWN, doubt))
+            entries.append(DraftEntry("time_format", UNKNOWN, doubt))
     if any(_NO_ZONE.fullmatch(re.sub("[+-][0-9:]+$", "Z", str(c))) for c in _first_cells(column)):
         doubt = "the times name no zone, so they are read as UTC."
-        entries.append(Entry("time_zone", "Europe/Berlin", doubt, is_off=True))
+        entries.append(DraftEntry("time_zone", "Europe/Berlin", doubt, is_off=True))
     return entries
 
 

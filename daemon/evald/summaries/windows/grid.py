@@ -10,7 +10,7 @@ from evald.summaries.names import POOL, NameTable
 from evald.summaries.windows.growing import Growing
 from evald.summaries.windows.latest import Latest
 from evald.summaries.windows.sliding import Sliding
-from evald.summaries.windows.window import S, Window
+from evald.summaries.windows.window import S, WindowedSummary
 from evald.times import NO_TIME
 
 
@@ -29,7 +29,7 @@ class Grid(Generic[S]):
         self._empty = empty
         self._shelf = shelf
         self._clock = NO_TIME
-        self._folded: list[Window[S]] = []
+        self._folded: list[WindowedSummary[S]] = []
         self._rows = {version: self._open(version) for version in shelf.get("versions", [])}
         # A window that is dropped and later put back must not return with a hole in it.
         starts = shelf.get("starts", {})
@@ -61,7 +61,7 @@ class Grid(Generic[S]):
         """The versions that have something in some window."""
         return {v for v, row in self._rows.items() if not all(w.is_empty for w in row.values())}
 
-    def at(self, version: int, window: config.Window) -> Window[S]:
+    def at(self, version: int, window: config.Window) -> WindowedSummary[S]:
         return self._row(version)[window.shape]
 
     def save(self) -> None:
@@ -70,12 +70,12 @@ class Grid(Generic[S]):
         self._folded.clear()
         self._shelf.put("versions", list(self._rows))
 
-    def _row(self, version: int) -> dict[str, Window[S]]:
+    def _row(self, version: int) -> dict[str, WindowedSummary[S]]:
         if version not in self._rows:
             self._rows[version] = self._open(version)
         return self._rows[version]
 
-    def _open(self, version: int) -> dict[str, Window[S]]:
+    def _open(self, version: int) -> dict[str, WindowedSummary[S]]:
         row: dict[str, Any] = {}
         for shape, window in self._shapes.items():
             shelf = self._shelf.under(shape).under(str(version))

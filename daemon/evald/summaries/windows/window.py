@@ -9,7 +9,7 @@ S = TypeVar("S", bound=Summary[Paired])
 _Held = TypeVar("_Held", bound=Summary[Paired], covariant=True)
 
 
-class Window(Protocol[_Held]):
+class WindowedSummary(Protocol[_Held]):
     @property
     def revision(self) -> object:
         """Changes whenever `total` may have."""
