@@ -109,7 +109,7 @@ class Messages(Scope):
 
 
 class TableRows(Scope):
-    """NestedRows that are already maps. A column's name is matched ignoring case and outer spaces."""
+    """Rows that are already maps. A column's name is matched ignoring case and outer spaces."""
 
     def __init__(self, rows: Sequence[Any]) -> None:
         super().__init__(range(len(rows)))
