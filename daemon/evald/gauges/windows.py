@@ -29,15 +29,16 @@ class WindowGauges:
 
     def samples(self) -> Iterator[Sample]:
         kept = self._summaries
-        judged, made = kept.scorecards.occupied() | kept.activity.active(), kept.volumes.occupied()
-        yield from self._read(kept.scorecards, judged, self._scorecards)
-        yield from self._read(kept.volumes, made, self._volumes)
+        with_pairs = kept.scorecards.occupied() | kept.activity.active()
+        with_predictions = kept.volumes.occupied()
+        yield from self._read(kept.scorecards, with_pairs, self._scorecards)
+        yield from self._read(kept.volumes, with_predictions, self._volumes)
         yield from self._read(kept.delays, {POOL}, self._delays)
         yield from self._read(kept.reports, {POOL}, self._reports)
         for column, grid in enumerate(kept.slices):
             names = kept.slice_values[column].names
             yield from self._read(grid, grid.occupied(), partial(self._slices, column), names)
-        for version in sorted(judged | made):
+        for version in sorted(with_pairs | with_predictions):
             is_shadow = kept.activity.is_shadow.get(version, False)
             yield catalog.VERSION_SHADOW.sample(is_shadow, kept.versions.name(version))
         if self._has_threshold():

@@ -9,7 +9,7 @@ from evald.state.store import Store
 class Staged(dict[bytes, bytes | None]):
     """The writes of the next checkpoint. None deletes."""
 
-    bytes_put = 0  # ever
+    bytes_put = 0  # a running total, which a commit does not reset
 
 
 class Shelf:
@@ -19,9 +19,7 @@ class Shelf:
         self.store = store
         self._last_put: dict[str, bytes] = {}
         self.prefix = prefix
-        self.staged = (
-            Staged() if staged is None else staged
-        )  # shared with every shelf under the root
+        self.staged = Staged() if staged is None else staged  # one for the whole store
 
     def under(self, name: str) -> "Shelf":
         return Shelf(self.store, self._key(name) + b"/", self.staged)

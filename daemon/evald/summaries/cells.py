@@ -44,9 +44,9 @@ class Cells:
     def confusion(self, monitor: Monitor) -> Confusion:
         shape = (len(monitor.classes), len(monitor.all_decisions))
         counts, sums = np.zeros(shape, np.int64), np.zeros((*shape, self.sums.shape[1]))
-        judged = self.judged
-        np.add.at(counts, (judged.actual, judged.decision), judged.counts)
-        np.add.at(sums, (judged.actual, judged.decision), judged.sums)
+        seen = self.judged
+        np.add.at(counts, (seen.actual, seen.decision), seen.counts)
+        np.add.at(sums, (seen.actual, seen.decision), seen.sums)
         return Confusion.from_sums(counts, sums)
 
     def hidden_decisions(self, monitor: Monitor, window: Window) -> set[int]:

@@ -15,7 +15,7 @@ from metrics_core.summary import Columns, Summary
 
 
 class Scorecard(Summary[Paired]):
-    """The group of its cells is the other version that served the same id, if there was one."""
+    """Its cells are grouped by the version that served the id, so shadows can be paired."""
 
     def __init__(self, monitor: Monitor, versions: NameTable) -> None:
         self._monitor, self._versions = monitor, versions
