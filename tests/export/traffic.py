@@ -10,7 +10,7 @@ from evald.decode.decoder import Decoder
 from evald.pipeline import Pipeline
 from evald.records import Records
 from evald.snapshot import Snapshot
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.state.store import MemoryStore
 from evald.times import SECOND
 
@@ -96,7 +96,7 @@ def evaluate(monitors, steps=1):
 
 
 def _run(name, monitor, streams, clocks):
-    pipeline = Pipeline(name, monitor, Shelf(MemoryStore()))
+    pipeline = Pipeline(name, monitor, Keyspace(MemoryStore()))
     parts = []
     for (stream, source), events in zip(monitor.sources, streams, strict=True):
         messages = [json.dumps(event).encode() for event in events]

@@ -7,7 +7,7 @@ from evald.config.root import Config
 from evald.decode.columns import NO_LABEL, OUTCOME, Events, id_digest, name_digest, prediction_dtype
 from evald.pipeline import Pipeline
 from evald.service import daemon as service
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.state.store import MemoryStore
 from evald.times import DAY, SECOND
 from tests.simulation.rig import instant
@@ -58,7 +58,7 @@ def test_a_request_of_one_label_writes_under_50_kb_on_average(monkeypatch, keys,
     config = Config.model_validate({"monitors": {f"m{n}": keys for n in range(monitors)}})
     monitor, store, now = config.monitors["m0"], MeteredStore(), NOW
     past, labels = traffic(monitor, pairs)
-    pipeline = Pipeline("m0", monitor, root := Shelf(store))
+    pipeline = Pipeline("m0", monitor, root := Keyspace(store))
     pipeline.apply(past, now)
     pipeline.save()
     root.commit()
@@ -79,5 +79,5 @@ def test_a_request_of_one_label_writes_under_50_kb_on_average(monkeypatch, keys,
 
     print(f"{store.written // requests:,} bytes each for {requests:,} requests")
     assert store.written / requests < 50_000
-    ledger = Pipeline("m0", monitor, Shelf(store)).summaries.ledger
+    ledger = Pipeline("m0", monitor, Keyspace(store)).summaries.ledger
     assert ledger.counts["fate", "outcomes", "paired"] == pairs + requests

@@ -12,7 +12,7 @@ from evald.pipeline import Pipeline
 from evald.replay.diagnosis import refuse_reused_ids
 from evald.replay.timeline import Timeline
 from evald.snapshot import MonitorSnapshot
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.state.store import MemoryStore, Store
 from evald.times import SECOND
 
@@ -65,8 +65,8 @@ class Evaluation:
     ) -> Iterator[tuple[MonitorSnapshot, Pipeline]]:
         with ExitStack() as stack:
             on_disk = len(self.events) > EVENTS_IN_MEMORY
-            shelf = Shelf(_temporary_store(stack) if on_disk else MemoryStore())
-            pipeline = Pipeline(self.name, monitor, shelf)
+            keyspace = Keyspace(_temporary_store(stack) if on_disk else MemoryStore())
+            pipeline = Pipeline(self.name, monitor, keyspace)
             uncommitted = 0
             for step in [*steps, self.timeline.last]:
                 pipeline.look_ahead(step)
@@ -76,7 +76,7 @@ class Evaluation:
                     uncommitted += len(events)
                     if on_disk and uncommitted >= _EVENTS_PER_COMMIT:
                         pipeline.save()
-                        shelf.commit()
+                        keyspace.commit()
                         uncommitted = 0
                 self._final = pipeline.snapshot()
                 refuse_reused_ids(self._final, is_last=step == self.timeline.last)

@@ -21,7 +21,7 @@ from evald.service.monitoring import Monitoring
 from evald.service.pulse import Pulse
 from evald.service.web import WebServer
 from evald.snapshot import Metric, Snapshot
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.state.store import Store
 from evald.times import DAY, NO_TIME, SECOND, format_duration
 
@@ -48,7 +48,7 @@ def serve(
     With `history_every`, a snapshot is kept for the page's charts whenever the clock has moved that
     far on its way to the present.
     """
-    _outlast_a_step(Shelf(store))
+    _outlast_a_step(Keyspace(store))
     daemon = Daemon(config, store, feed)
     with ExitStack() as running:
         running.enter_context(_stopping_on_signals(daemon))
@@ -69,7 +69,7 @@ class Daemon:
         self.inbox = Inbox()
         self.pulse = Pulse()
         self.stopping = False
-        self._root = Shelf(store)
+        self._root = Keyspace(store)
         self._feed = feed
         self._fed = feed.monitors if feed else frozenset()
         self._takes_http = any(s.http for m in config.monitors.values() for _, s in m.sources)
@@ -172,7 +172,7 @@ class Daemon:
         )
 
 
-def _outlast_a_step(root: Shelf) -> None:
+def _outlast_a_step(root: Keyspace) -> None:
     """A new process cannot tell a long stop from a step of the clock, except by its lasting."""
     saved_at = root.get("saved_at")
     if saved_at is not None and (away := machine_time() - saved_at) > DAY:

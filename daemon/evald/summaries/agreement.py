@@ -15,7 +15,7 @@ from evald.summaries.history.scales import SCORE_BINS, score_bins, spread
 from metrics_core.summary import Columns, Summary
 
 
-class Agreement(Summary[Predicted]):
+class ScoreAgreement(Summary[Predicted]):
     def __init__(self, monitor: Monitor) -> None:
         self._monitor = monitor
         is_binary = monitor.positive_index is not None

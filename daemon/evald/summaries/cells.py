@@ -34,7 +34,7 @@ class Cells:
         return type(self)(*(column[rows] for column in vars(self).values()))
 
     @property
-    def judged(self) -> Self:
+    def uncensored(self) -> Self:
         return self[self.censoring != Censoring.CENSORED]
 
     @property
@@ -44,7 +44,7 @@ class Cells:
     def confusion(self, monitor: Monitor) -> Confusion:
         shape = (len(monitor.classes), len(monitor.all_decisions))
         counts, sums = np.zeros(shape, np.int64), np.zeros((*shape, self.sums.shape[1]))
-        seen = self.judged
+        seen = self.uncensored
         np.add.at(counts, (seen.actual, seen.decision), seen.counts)
         np.add.at(sums, (seen.actual, seen.decision), seen.sums)
         return Confusion.from_sums(counts, sums)

@@ -7,7 +7,7 @@ import numpy as np
 
 from evald.config.monitor import Monitor
 from evald.join.changes import Censoring, Paired
-from evald.summaries.agreement import Agreement
+from evald.summaries.agreement import ScoreAgreement
 from evald.summaries.cells import CellSums
 from evald.summaries.names import UNNAMED, NameTable
 from metrics_core import Evaluation, Pairs
@@ -32,7 +32,7 @@ class Scorecard(Summary[Paired]):
             lambda rows: rows.served_by,
             lambda codes: np.where(versions.current(codes) == codes, codes, UNNAMED),
         )
-        self.agreement = Agreement(monitor)
+        self.agreement = ScoreAgreement(monitor)
 
     @property
     def count(self) -> int:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.summaries.history.bounds import capped, merged
 from evald.summaries.history.sums import Sums, select, size, stacked
 from evald.summaries.history.tables import Table
@@ -24,12 +24,12 @@ class Tier(NamedTuple):
 
 
 class Series:
-    def __init__(self, table: Table, tier: Tier, empty: Sums, shelf: Shelf) -> None:
+    def __init__(self, table: Table, tier: Tier, empty: Sums, keyspace: Keyspace) -> None:
         self.tier = tier
         self._table = table
         self._empty = empty
-        self._shelf = shelf
-        self._pages = set(shelf.get("pages", []))
+        self._keyspace = keyspace
+        self._pages = set(keyspace.get("pages", []))
         self._recent: Sums = self._load("recent")
         self._unsaved: dict[str, Sums] = {}
 
@@ -77,11 +77,11 @@ class Series:
     def save(self) -> None:
         for name, rows in self._unsaved.items():
             if size(rows):
-                self._shelf.put(name, {key: _narrowed(column) for key, column in rows.items()})
+                self._keyspace.put(name, {key: _narrowed(column) for key, column in rows.items()})
             else:
-                self._shelf.delete(name)
+                self._keyspace.delete(name)
         if self._unsaved.keys() - {"recent"}:
-            self._shelf.put("pages", sorted(self._pages))
+            self._keyspace.put("pages", sorted(self._pages))
         self._unsaved.clear()
 
     def _merged(self, rows: Sums) -> Sums:
@@ -95,7 +95,7 @@ class Series:
         (self._pages.add if size(rows) else self._pages.discard)(number)
 
     def _load(self, name: str) -> Sums:
-        stored = self._shelf.get(name, self._empty)
+        stored = self._keyspace.get(name, self._empty)
         return {key: stored[key].astype(empty.dtype) for key, empty in self._empty.items()}
 
 
