@@ -1,4 +1,4 @@
-"""What the samples say about a monitor as a whole: its join, its costs and its state."""
+"""What the samples say about a monitor as a whole: its join, costs, state and series."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from rich.filesize import decimal as format_bytes
 
+from evald import limits
 from evald.config.monitor import Monitor
 from evald.decode.columns import Events, Rows
 from evald.export.terminal import counted, grid, number
-from evald.onboarding.reading import Reading
+from evald.gauges.series_count import count_series
+from evald.onboarding.reading import DecodedSample
 from evald.times import NO_TIME, SECOND, format_duration
 
 STATE_BYTES_PER_ID = 150  # twice what a waiting id takes, for its label and for compaction
@@ -66,7 +68,7 @@ def costs(monitor: Monitor) -> Iterator[str]:
     yield from grid(rows)
 
 
-def disk(monitor: Monitor, readings: Sequence[Reading]) -> str:
+def disk(monitor: Monitor, readings: Sequence[DecodedSample]) -> str:
     if monitor.wait is None:
         return "not known without `wait`, which `evald run` needs."
     rates = [_ids_per_second(reading) for reading in readings if reading.stream == "predictions"]
@@ -80,13 +82,29 @@ def disk(monitor: Monitor, readings: Sequence[Reading]) -> str:
     )
 
 
+def series(monitor: Monitor, readings: Sequence[DecodedSample]) -> str:
+    made = Events.concatenate([Events.none(monitor), *(r.events for r in readings)]).predictions
+    # One more than the cap, for the pool.
+    versions = min(max(1, len(np.unique(made["version"]))), limits.VERSIONS + 1)
+    values = [min(max(1, len(np.unique(d))), limits.SLICE_VALUES + 1) for d in made["slices"].T]
+    most, optional = count_series(monitor, versions, values)
+    parts = [counted(len(monitor.windows), "window"), counted(versions, "version")]
+    parts += [counted(sum(values), "slice value")] if values else []
+    text = f"up to {most:,} for {', '.join(parts)}, and about 100 for the feed and the alerts."
+    if optional:
+        text += f" Of those, {optional:,} are of cells, and appear only once the cell has pairs."
+    if monitor.families_off:
+        text += f" Off under `metrics`: {', '.join(monitor.families_off)}."
+    return text
+
+
 def _cost(monitor: Monitor, row: int, column: int) -> str:
     if (cell := monitor.listed_costs.get((row, column))) is None:
         return "0" if row == column else _DEFAULT
     return number(cell.fixed) + f" + {number(cell.per_amount)} × amount" * bool(cell.per_amount)
 
 
-def _ids_per_second(reading: Reading) -> float:
+def _ids_per_second(reading: DecodedSample) -> float:
     _, arrivals = _first_arrivals(reading.events.predictions)
     if not len(arrivals):
         return 0
@@ -97,7 +115,7 @@ def _ids_per_second(reading: Reading) -> float:
     return int((arrivals > start).sum()) * SECOND / span if span > 0 else 0
 
 
-def _start_of_full_view(reading: Reading) -> int:
+def _start_of_full_view(reading: DecodedSample) -> int:
     """The sample reaches less far back in a busy partition, and those give it most records."""
     arrivals: dict[str, list[int]] = defaultdict(list)
     for chunk in reading.sample.chunks:

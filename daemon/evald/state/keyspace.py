@@ -9,7 +9,7 @@ from evald.state.store import Store
 class StagedWrites(dict[bytes, bytes | None]):
     """The writes of the next checkpoint. None deletes."""
 
-    bytes_put = 0  # ever
+    bytes_put = 0  # a running total, which a commit does not reset
 
 
 class Keyspace:
@@ -21,9 +21,7 @@ class Keyspace:
         self.store = store
         self._last_put: dict[str, bytes] = {}
         self.prefix = prefix
-        self.staged = (
-            StagedWrites() if staged is None else staged
-        )  # shared with every keyspace under the root
+        self.staged = StagedWrites() if staged is None else staged  # one for the whole store
 
     def under(self, name: str) -> "Keyspace":
         return Keyspace(self.store, self._key(name) + b"/", self.staged)
