@@ -2,48 +2,72 @@
 
 Each write turns some old keys into new ones, and the last one sets the monitor's `format`. So a
 migration that is killed goes on from where it was.
+
+Format 1 had no history. It is begun with the predictions that are still held, and their pairs, so
+that a correction finds what it takes back. Where those are too few to learn from, the old baseline
+is set before them as two days of even traffic, in the detectors' tables only.
 """
 
 import logging
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from evald.config.monitor import Monitor
-from evald.decode.columns import NO_LABEL, Rows
+from evald import limits
+from evald.decode.columns import NO_LABEL, Events, Rows
+from evald.detectors.incidents import Incident, IncidentLog
+from evald.detectors.scan import last_edge
+from evald.detectors.usual_errors import ALL_ERRORS
+from evald.join.changes import Changes, Predicted
+from evald.join.intake import held_outcomes, held_predictions
+from evald.join.journal import Journal
+from evald.join.labels import resolve_labels
+from evald.join.steps import Steps
+from evald.summaries.history.history import History
+from evald.summaries.history.scales import NO_OCTAVE, NO_SCORE
+from evald.summaries.history.sums import Sums
+from evald.summaries.history.tables import LABELS, SCORES
 from evald.join.rows import Layout, Tag, slice_column
 from evald.state import codec
 from evald.state.keyspace import Keyspace
 from evald.state.store import FORMAT
 from evald.summaries.agreement import ScoreAgreement
-from evald.summaries.names import ESTABLISHED
-from evald.times import NO_TIME
+from evald.summaries.names import ESTABLISHED, NameTable
+from evald.times import DAY, HOUR, MINUTE, NO_TIME
 
 log = logging.getLogger(__name__)
 
 ENTRIES_AT_ONCE = 50_000
 _OUTCOME_SIZE = 36
+_ASSUMED = 2 * DAY
 _TAG = bytes([Tag.OUTCOME])
 
 
 def migrate(name: str, monitor: Monitor, shared: Keyspace) -> None:
     """The monitor's config must already be known to fit its state."""
-    keyspace = Keyspace(
-        shared.store, shared.prefix
-    )  # so that no other monitor's writes go with these
+    # With writes of its own, so that no other monitor's are committed with them.
+    keyspace = Keyspace(shared.store, shared.prefix)
     if keyspace.get("meaning") is not None and keyspace.get("format") is None:
         log.info("%s: bringing its state from format 1 to %d", name, FORMAT)
         tables = _NameTables(keyspace)
         entries = _Entries(monitor, keyspace.under("join"), tables)
-        while entries.convert_some():
+        history = History(monitor, keyspace.under("history"), entries.as_changes([]))
+        history.advance(clock := keyspace.under("join").get("clock", NO_TIME))
+        while converted := entries.convert_some():
             tables.save()
+            history.add(tables.pooled(entries.as_changes(converted), monitor))
+            history.save()
             keyspace.commit()
         entries.convert_those_ahead()
         tables.save()
         tables.delete_old()
         _convert_windows(monitor, keyspace)
+        _convert_detectors(name, monitor, keyspace, history, clock)
+        history.save()
         keyspace.put("format", FORMAT)
         keyspace.commit()
     shared.put("format", FORMAT)
@@ -74,6 +98,15 @@ class _NameTables:
             if member := self._members["versions"].get(digest):
                 member[-1] = max(member[-1], arrival + 1)
 
+    def pooled(self, changes: Changes, monitor: Monitor) -> Changes:
+        versions = NameTable(self._new.under("versions"), limits.VERSIONS, 0, monitor.wait)
+        tables: dict[str, Any] = {
+            name: replace(rows, version=versions.unless_pooled(rows.version, rows.arrival))
+            for name, rows in changes.tables().items()
+            if isinstance(rows, Predicted)
+        }
+        return replace(changes, **tables)
+
     def save(self) -> None:
         for table, members in self._members.items():
             self._new.under(table).put("members", members)
@@ -86,18 +119,36 @@ class _NameTables:
 
 class _Entries:
     def __init__(self, monitor: Monitor, join: Keyspace, tables: _NameTables) -> None:
-        self._join, self._tables = join, tables
+        self._monitor, self._join, self._tables = monitor, join, tables
         self._dtypes = [_old_row(monitor.score_columns, each) for each in join.get("layouts")]
         self._layout = Layout(monitor, join)
         self._old = join.store.scan(join.under("id").prefix)
 
-    def convert_some(self) -> bool:
-        """Returns whether any was left."""
+    def convert_some(self) -> list[bytes]:
         some = list(islice(self._old, ENTRIES_AT_ONCE))
         prefix, staged = self._join.under("ids").prefix, self._join.staged
-        for (key, _), entry in zip(some, self._converted([old for _, old in some]), strict=True):
+        converted = list(self._converted([old for _, old in some]))
+        for (key, _), entry in zip(some, converted, strict=True):
             staged[key], staged[prefix + key[-16:]] = None, entry
-        return bool(some)
+        return converted
+
+    def as_changes(self, entries: list[bytes]) -> Changes:
+        """As if their predictions and labels had just come."""
+        journal = Journal()
+        for entry in entries:
+            rows = list(self._layout.split(entry))
+            outcome = rows.pop() if rows[-1].startswith(_TAG) else b""
+            journal.predicted += rows
+            for row in rows if outcome else ():
+                journal.pair(row, outcome)
+        # One step stands for them all, as the history does not ask when it was taken.
+        one = np.zeros(1, [("arrival", "<i8"), ("id", "V16")])
+        none = (
+            held_predictions(Events.none(self._monitor), self._monitor, self._layout, 0, 0),
+            held_outcomes(Events.none(self._monitor), 0, 0),
+        )
+        steps = Steps(*none, one, one["arrival"], self._layout)
+        return resolve_labels(journal, steps, self._monitor, {}, NO_TIME)
 
     def convert_those_ahead(self) -> None:
         """Events that a checkpoint in the middle of a leap left to be applied."""
@@ -179,3 +230,78 @@ def _convert_windows(monitor: Monitor, keyspace: Keyspace) -> None:
     observed = keyspace.under("observed")
     observed.put("added", {shape: w["added"] for shape, w in observed.get("windows", {}).items()})
     observed.delete("windows")
+
+
+def _convert_detectors(
+    name: str, monitor: Monitor, keyspace: Keyspace, history: History, clock: int
+) -> None:
+    spikes = keyspace.under("detectors").under("spikes")
+    opened, closed = spikes.get("open", {}), spikes.get("closed", {})
+    incidents = IncidentLog(name, keyspace.under("incidents"))
+    if opened.get("origin", NO_TIME) != NO_TIME:
+        since, first_held = closed["incident"]["since"], history.first_instant(SCORES) or clock
+        calm_until = clock if since == NO_TIME else since
+        usual = closed["cusums"][-1]["usual"]
+        if first_held > calm_until - _ASSUMED and usual["exposure"].any():
+            end = min(first_held, calm_until) // HOUR * HOUR
+            memory = min(max(14 * DAY, monitor.wait or 0), (calm_until - opened["origin"]) / 2)
+            _assume_past(monitor, keyspace, history, end, min(1, _ASSUMED / max(memory, 1)))
+        if since != NO_TIME:
+            cell = min(closed["incident"]["openers"], default=-1)
+            counter = (cell, 0) if cell < monitor.cost_matrix.fixed.size else ALL_ERRORS
+            # The old test opened at twice the usual, unless it was told otherwise.
+            incidents.open(Incident("cost_spike", since, since, since, counter, None, level=2))
+        incidents.judged_until = last_edge(clock) + MINUTE
+        incidents.save()
+    keyspace.under("detectors").clear()
+    keyspace.under("label_bias").clear()
+
+
+def _assume_past(
+    monitor: Monitor, keyspace: Keyspace, history: History, end: int, share: float
+) -> None:
+    """The baseline was sums with fading weights, by cell, and the exposure that they came from."""
+    spikes, shape = keyspace.under("detectors").under("spikes"), monitor.cost_matrix.fixed.shape
+    usual = spikes.get("closed")["cusums"][-1]["usual"]
+    weight, square, amount, exposure = (
+        usual[row][: np.prod(shape)].clip(0) for row in ("weight", "square", "amount", "exposure")
+    )
+    counts = {tuple(key): count for *key, count in keyspace.under("ledger").get("counts")}
+    if monitor.default_label is None:  # the exposure was pairs
+        paired = counts.get(("fate", "predictions", "paired"), 0)
+        each = max(paired, 1) / max(counts.get(("read", "predictions"), 0), 1)
+        each *= max(square.sum() / max(weight.sum(), 1e-9), 1e-9)
+    else:  # it was the errors to be expected
+        learned = spikes.get("open")["exposure"]["learned"]
+        each = float((learned["errors"] / learned["predictions"].clip(1)).sum()) or 1
+    decided = keyspace.under("label_bias").get("state")["decided"].astype(float)
+    decided[monitor.unobserved_indexes] = 0
+    made = share * exposure.max() / each * decided / max(decided.sum(), 1)
+
+    events = share * weight**2 / square.clip(1e-9)
+    labels = _even_rows(events, end)
+    cell = labels.pop("place")
+    labels["actual"], labels["decision"] = np.divmod(cell, shape[1])
+    labels["band"], labels["octave"] = 0 * cell, NO_OCTAVE + 0 * cell
+    for name, total in {"w": weight, "wa": amount, "ww": square}.items():
+        labels[name] = labels["count"] * (share * total / events.clip(1e-9))[cell]
+    history.add_rows(LABELS, labels)
+
+    scores = _even_rows(made, end)
+    scores["decision"] = decision = scores.pop("place")
+    scores |= {"served": decision >= 0, "censoring": 0 * decision, "bin": NO_SCORE + 0 * decision}
+    scores |= dict.fromkeys(SCORES.sums, 0.0 * decision) | {"w": 1.0 * scores["count"]}
+    history.add_rows(SCORES, scores)
+
+
+def _even_rows(totals: np.typing.NDArray[np.float64], end: int) -> Sums:
+    """Whole counts for each hour, of the pooled version, that add up to each of the totals."""
+    hours = _ASSUMED // HOUR
+    counts = np.diff(np.rint(totals[:, None] * np.linspace(0, 1, hours + 1))).astype(np.int64)
+    place, hour = np.nonzero(counts)
+    return {
+        "bucket": end - _ASSUMED + hour * HOUR,
+        "place": place,
+        "version": np.zeros(len(place), np.uint64),
+        "count": counts[place, hour],
+    }

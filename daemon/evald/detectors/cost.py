@@ -24,8 +24,8 @@ from evald.times import DAY, HOUR
 
 _TICKET_SCORE = 3.6
 _SHORTEST_RISE = 12 * HOUR
-_CLEARLY = 2.5  # a score
-_HIGHEST_LEVEL = 3  # a far worse incident is not over just because it has eased
+_CLEARLY = 3.2  # a score
+_HIGHEST_LEVEL = 2.5  # a far worse incident is not over just because it has eased
 
 
 class Verdict(NamedTuple):
@@ -47,7 +47,7 @@ def scans(
     usual: UsualErrors, start: int, end: int, floor: int, widths: Iterable[int] = LENGTHS
 ) -> Iterator[Scan]:
     """Besides those that end now, windows that end where most labels are in."""
-    lags = [usual.delay(0.05), usual.delay(0.9)]
+    lags = [usual.first_delay, usual.slow_delay]
     for width in widths:
         own = [
             lag for lag in lags if lag <= width * LENGTHS[width][-1] * (1 if width < HOUR else 9)
@@ -105,7 +105,7 @@ def first_calm(usual: UsualErrors, incident: Incident, start: int, end: int) -> 
         incident.counter if incident.counter in usual.counters else ALL_ERRORS
     )
     level, burst = float(np.clip(incident.level, 1.25, _HIGHEST_LEVEL)), usual.burstiness[counter]
-    lag = min(usual.delay(0.9), usual.delay(0.05) + DAY)
+    lag = min(usual.slow_delay, usual.first_delay + DAY)
     found = []
     for width in LENGTHS if lag <= DAY else [HOUR]:
         scan = Scan.of(width, start, end, [lag], incident.onset)
@@ -122,7 +122,7 @@ def first_calm(usual: UsualErrors, incident: Incident, start: int, end: int) -> 
                 score = z_score(seen, level * expected, no_variance, everywhere)
                 is_calm |= ~is_high & (score < -_CLEARLY) & (expected * (level - 1) > LEAST_EVENTS)
                 if scope is not None:  # a version that is withdrawn shows nothing more
-                    is_calm |= (expected == 0) & (tallies[None].expected[counter] > LEAST_EVENTS)
+                    is_calm |= (expected < 1e-6) & (tallies[None].expected[counter] > LEAST_EVENTS)
         moments = np.any(is_calm & ~np.asarray(is_raised), axis=0)
         found += scan.edges[moments][:1].tolist()
     return min(found, default=None)

@@ -10,7 +10,7 @@ from evald.detectors.incidents import Incident
 from evald.join.changes import Bools, Floats, Ints
 from evald.summaries.history.history import History
 from evald.summaries.history.sums import Sums
-from evald.summaries.history.tables import Table
+from evald.summaries.history.tables import SCORES, Table
 from evald.times import DAY, HOUR, MINUTE
 
 MEMORY = 28 * DAY
@@ -34,8 +34,16 @@ class Past:
     incidents: Sequence[Incident]
 
     @classmethod
-    def before(cls, now: int, origin: int, incidents: Sequence[Incident], further: int = 0) -> Self:
-        width = MINUTE if now - origin < DAY else HOUR
+    def before(
+        cls,
+        history: History,
+        now: int,
+        origin: int,
+        incidents: Sequence[Incident],
+        further: int = 0,
+    ) -> Self:
+        is_young = now - origin < 2 * DAY and history.finest_width(SCORES, origin) == MINUTE
+        width = MINUTE if is_young else HOUR
         end = max(now - _SET_ASIDE, (origin + now) // 2) // width * width
         start = max(-(-origin // width) * width, end - MEMORY - further // width * width)
         return cls(now, start, max(end, start + width), width, incidents)

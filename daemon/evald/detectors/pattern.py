@@ -23,6 +23,7 @@ _CYCLES = ((DAY, HOUR), (WEEK, DAY), (WEEK, 4 * HOUR))  # the period, and the wi
 _LEAST_DAILY_SPREAD = 0.08
 _FIRST_DAILY_SPREAD = 0.2  # assumed on the first day, and less as days are seen
 _OUTLIER = 3  # standard deviations; what lies further out is cut back to there
+_MEDIAN_OF_A_SQUARE = 0.455  # of a standard normal
 _TINY = 1e-12
 
 
@@ -54,9 +55,12 @@ def learn(counts: Floats, exposure: Floats, times: Ints, is_calm: Bools) -> Patt
         slots = period // width
         cell = (times // period - times[0] // period) * slots + times % period // width
         expected = exposure * rates[:, times % WEEK // HOUR]
+        # An incident counts only where its slot has seen little else.
+        slot = cell % slots
+        counted = is_calm | (np.bincount(slot, is_calm) < np.bincount(slot) / 2)[slot]
         seen, due, calm = (
             _sum_by(cell, each, slots).reshape(len(counts), -1, slots)
-            for each in (counts, expected, expected * is_calm)
+            for each in (counts * counted, expected * counted, expected * is_calm)
         )
         rates = rates * _factors(seen, due, calm, variance, burstiness)[:, hours % period // width]
     return Pattern(rates, variance, burstiness)
@@ -91,28 +95,30 @@ def _factors(
 def _daily_variance(
     counts: Floats, expected: Floats, times: Ints, is_calm: Bools, burstiness: Floats
 ) -> Floats:
-    """From days a week apart, once there are enough, as those share any weekly pattern."""
+    """From days a week apart, which share any weekly pattern, and from neighbours, which share any
+    long incident. Neighbours are also more alike than days in general, so they count double."""
     ago, days = (times[-1] - times) // DAY, int(times[-1] - times[0] + HOUR) // DAY
     least = max(_LEAST_DAILY_SPREAD, _FIRST_DAILY_SPREAD / max(days, 1) ** 0.5) ** 2
     if days < 3:
         return np.full(len(counts), least)
-    seen, due, calm = (
-        _sum_by(ago, each)[:, :days] for each in (counts, expected, expected * is_calm)
-    )
+    seen, due, calm = (_sum_by(ago, x)[:, :days] for x in (counts, expected, expected * is_calm))
     logs, chance = np.log((seen + 0.5) / (due + 0.5)), burstiness[:, None] / (due + 0.5)
     is_usable = (due > 0) & (calm > due * 0.9)
-    lag = 7 if days >= 14 else 1
-    both = is_usable[:, lag:] & is_usable[:, :-lag]
-    squares, count = (logs[:, lag:] - logs[:, :-lag]) ** 2 / 2 * both, both.sum(axis=1).clip(1)
-    chance = (chance[:, lag:] + chance[:, :-lag]) / 2
-    weights = both / (chance + least) ** 2
-    total = squares.sum(axis=1) / count
-    for _ in range(3):
-        capped = np.minimum(squares, (_OUTLIER - 1) ** 2 * total[:, None]) * 1.1
-        total = capped.sum(axis=1) / count
-    excess = _ratio((weights * (capped - chance)).sum(axis=1), weights.sum(axis=1))
-    # Few days give a poor estimate, which must err on the wide side.
-    return np.asarray(np.maximum(excess * (1 + 6 / count), least))
+
+    def between_days(lag: int) -> Floats:
+        both = is_usable[:, lag:] & is_usable[:, :-lag]
+        squares = (logs[:, lag:] - logs[:, :-lag]) ** 2 / 2
+        noise, count = (chance[:, lag:] + chance[:, :-lag]) / 2, both.sum(axis=1, keepdims=True)
+        ordered = np.sort(np.where(both, squares, np.inf), axis=1)
+        total = np.take_along_axis(ordered, count // 2 * (count > 0), axis=1) / _MEDIAN_OF_A_SQUARE
+        kept = both & (squares <= _OUTLIER**2 * np.maximum(total, noise + least))
+        weights = kept / (noise + least) ** 2
+        excess = _ratio((weights * (squares - noise)).sum(axis=1), weights.sum(axis=1))
+        # Few days give a poor estimate, which must err on the wide side.
+        return np.asarray(excess * (1 + 6 / kept.sum(axis=1).clip(1)))
+
+    found = between_days(1) if days < 14 else np.minimum(between_days(7), 2 * between_days(1))
+    return np.asarray(np.maximum(found, least))
 
 
 def _burstiness(counts: Floats, expected: Floats) -> Floats:
@@ -125,11 +131,11 @@ def _burstiness(counts: Floats, expected: Floats) -> Floats:
     chance = local[:, 1:-1] + (local[:, :-2] + local[:, 2:]) / 4
     due = expected[:, 1:-1] + (expected[:, :-2] + expected[:, 2:]) / 4
     found = np.ones(len(counts))
-    for _ in range(3):
+    for _ in range(6):
         capped = np.minimum(squares, _OUTLIER**2 * (found[:, None] * chance + 2))
         found = _ratio(capped.sum(axis=1), due.sum(axis=1)).clip(1)
-    samples = np.minimum(due, 1).sum(axis=1)
-    return np.where(found > 1 + _OUTLIER / np.sqrt(samples + 1), found, 1)
+    error = 1.7 / np.sqrt(np.minimum(due, 1).sum(axis=1) + 1)  # relative; neighbours overlap
+    return np.where(found > 1 + np.minimum(2 * error, 0.6), found * (1 + error), 1)
 
 
 def _sum_by(groups: Ints, values: Floats, multiple: int = 1) -> Floats:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from evald.join.changes import Bools, Floats, Ints
 from evald.summaries.history.history import History
@@ -39,7 +40,7 @@ class Scan:
     @classmethod
     def of(cls, width: int, start: int, end: int, lags: list[int], floor: int) -> Self:
         """The moments whose edges lie in [start, end), with windows that end so long before."""
-        near = np.unique([in_buckets(lag, width) for lag in lags])
+        near = np.unique(in_buckets(np.array(lags), width))
         far = (near[:, None] + LENGTHS[width]).ravel()
         edges = np.arange(-(-start // width) * width, end, width)
         return cls(width, edges, near.repeat(len(LENGTHS[width])), far, floor)
@@ -77,24 +78,32 @@ class Scan:
         size = len(self.edges) - 1 + int(self.far.max())
         return np.array([np.bincount(places, row, size) for row in values], float)
 
-    def sums(self, series: Floats, least_age: int = 0) -> Floats:
-        """From (series, buckets) to (series, windows, moments), of the buckets that are so old."""
+    def sums(
+        self, series: Floats, delays: Ints | None = None, shares: Floats | None = None
+    ) -> Floats:
+        """From (series, buckets) to (series, windows, moments).
+
+        With delays, each series has a share for each, which counts once a bucket is so old.
+        """
         running = np.zeros((len(series), series.shape[1] + 1))
         np.cumsum(series, axis=1, out=running[:, 1:])
-        sums = np.zeros((len(series), len(self.far), len(self.edges)))
-        now, count, age = int(self.far.max()), len(self.edges), in_buckets(least_age, self.width)
-        for window, (near, far) in enumerate(
-            zip(self.near.tolist(), self.far.tolist(), strict=True)
-        ):
-            if (near := max(near, age)) < far:
-                newest, oldest = (running[:, now - ago :][:, :count] for ago in (near, far))
-                np.subtract(newest, oldest, out=sums[:, window])
+        ago = sliding_window_view(running, len(self.edges), axis=1)[:, ::-1]
+        if delays is None or shares is None:
+            return np.asarray(ago[:, self.near] - ago[:, self.far])
+        ages, which = np.unique(in_buckets(delays, self.width), return_inverse=True)
+        oldest, sums = ago[:, self.far], np.zeros((len(series), len(self.far), len(self.edges)))
+        for number, age in enumerate(ages.tolist()):
+            if age < self.far.max() and (share := shares[:, which == number].sum(axis=1)).any():
+                part = ago[:, self.near.clip(age).clip(max=self.far)]
+                part -= oldest
+                part *= share[:, None, None]
+                sums += part
         return sums
 
 
-def in_buckets(delay: int, width: int) -> int:
+def in_buckets(delays: Ints, width: int) -> Ints:
     """How many buckets back the labels of so long a delay are all in."""
-    return -(-(delay - GRACE) // width) if delay > GRACE else 0
+    return -(-(delays - GRACE).clip(0) // width)
 
 
 def last_edge(clock: int, width: int = MINUTE) -> int:
@@ -104,7 +113,7 @@ def last_edge(clock: int, width: int = MINUTE) -> int:
 
 def paging_score(lengths: Ints) -> Floats:
     """Short windows give chance more tries, so more is asked of them."""
-    return np.asarray(4.55 + 0.11 * np.log(DAY / lengths.clip(MINUTE, DAY)))
+    return np.asarray(4.4 + 0.1 * np.log(DAY / lengths.clip(MINUTE, DAY)))
 
 
 def z_score(seen: Floats, expected: Floats, variance: Floats, wanted: Bools) -> Floats:

@@ -18,7 +18,7 @@ from evald.detectors.pattern import learn
 from evald.detectors.scan import Scan, in_buckets
 from evald.join.changes import Bools, Censoring, Floats
 from evald.summaries.history.history import History
-from evald.summaries.history.scales import DELAY_EDGES
+from evald.summaries.history.scales import DELAY_EDGES, NO_OCTAVE
 from evald.summaries.history.sums import Sums, grouped, select
 from evald.summaries.history.tables import LABELS, SCORES
 from evald.times import DAY, HOUR
@@ -29,7 +29,8 @@ ALL_ERRORS = (ANY, 0)  # a counter is a cell or ANY, and the least octave of the
 _MOST_CELLS = 12  # the others are watched only in the total
 _LARGE_SHARES = (0.5, 0.25, 0.1)  # of the errors whose cost depends on their amount
 _LONGEST_HORIZON = 120 * DAY
-LEAST_ERRORS, LEAST_LABELS = 20, 1000  # either is enough to learn from
+LEAST_ERRORS, LEAST_LABELS = 10, 1000  # either is enough to learn from
+_TINY = 1e-9
 _SLACK = 12 * HOUR  # by which labels may be early; those of the first day may all come at once
 
 
@@ -62,7 +63,7 @@ class Losses:
     def members(self, counters: list[tuple[int, int]], rows: Sums) -> Bools:
         """Which rows each counter counts."""
         cell = rows["cell"]
-        large = self.is_by_amount[cell] * rows["octave"]
+        large = self.is_by_amount[cell] * rows["octave"].clip(0)
         return np.array(
             [
                 cell == own if own != ANY else self.is_costly[cell] & (large >= octave)
@@ -118,14 +119,21 @@ class UsualErrors:
         by_band = np.array([np.bincount(labels["band"], row, self._bands) for row in counted])
         by_band = by_band.clip(0) / complete[: self._bands]
         self.labels_each = float(by_band[-1].sum())
-        by_band[by_band.sum(axis=1) == 0] = by_band[-1] + 1e-12
+        by_band[by_band.sum(axis=1) == 0] = by_band[-1] + _TINY
         self._delays = by_band / by_band.sum(axis=1, keepdims=True)
+
+        # When the first of any counter's labels come, and when most of every one's have.
+        come = self._delays[:-1][self.events >= min(LEAST_ERRORS, self.events.max())].cumsum(axis=1)
+        self.first_delay = int(DELAY_EDGES[(come >= 0.005).argmax(axis=1).min()])
+        self.slow_delay = int(DELAY_EDGES[(come >= 0.9).argmax(axis=1).max()])
 
         maturity = np.pad(self._delays[:-1].cumsum(axis=1), ((0, 0), (1, 0)))
         maturity = maturity[:, DELAY_EDGES[: self._bands].searchsorted(ages, "right")]
         counts, is_calm = past.spread_out(labels["place"], counted[:-1]), past.is_calm
         # Where no label came at all, it was the feed that stopped and not the errors.
         maturity = maturity * self._fed(past, labels, volume, ages)
+        is_large = np.array([octave > 0 for _, octave in self.counters])
+        maturity[np.ix_(is_large, labels["place"][labels["octave"] == NO_OCTAVE])] = 0
         self._by_volume = learn(counts, maturity * volume, past.times, is_calm)
         self._by_time = learn(counts, maturity * (volume > 0) * past.width, past.times, is_calm)
         patterns = (self._by_volume, self._by_time)
@@ -141,12 +149,6 @@ class UsualErrors:
         labelled = self.labels_each if self._has_all_labels else 1
         self.loss_of_an_event = float(rate * self.loss_each[0] / labelled)
         self.usual_cost = self.cost_each / labelled
-
-    def delay(self, share: float) -> int:
-        """By which this share of the errors' labels has come, for the slowest counter."""
-        is_known = self.events >= min(LEAST_ERRORS, self.events.max())
-        reached = self._delays[:-1][is_known].cumsum(axis=1) >= share
-        return int(DELAY_EDGES[reached.argmax(axis=1).max()])
 
     def variance(self, scan: Scan) -> Floats:
         """Of the true rate in each window: days differ, and the usual is an estimate."""
@@ -169,7 +171,7 @@ class UsualErrors:
                 0
             ]
             its = select(labels, labels["version"] == version)
-            found[int(version)] = Evidence(scan, its, own, own / volume.clip(1e-12))
+            found[int(version)] = Evidence(scan, its, own, own / volume.clip(_TINY))
         return found
 
     def tally(self, evidence: Evidence, is_generous: bool) -> Tally:
@@ -186,19 +188,22 @@ class UsualErrors:
         times = scan.times
         by_volume = self._by_volume.rates(times) * evidence.volume
         by_time = self._by_time.rates(times) * evidence.share * scan.width
-        ages = DELAY_EDGES[: self._bands]
-        soonest = np.where(ages <= DAY, 0, ages - _SLACK) if is_generous else ages
-        due = self._matured(scan, np.vstack([by_volume, by_time]), self._delays[:-1], soonest)
-        expected = np.maximum(due[:size], due[size:])
+        delays, shares = DELAY_EDGES[: self._bands], self._delays[:-1]
+        soonest = np.where(delays <= DAY, 0, delays - _SLACK) if is_generous else delays
+        expected = np.maximum(*(scan.sums(due, soonest, shares) for due in (by_volume, by_time)))
         if self._has_all_labels:
-            labels_due = self._matured(scan, evidence.volume[None], self._delays[-1:], ages)
-            labelled = sums[size] / max(self.labels_each, 1e-12)
-            if is_generous:  # labels may come sooner, or for more predictions, than they used to
-                rates = scan.sums(by_volume) / scan.sums(evidence.volume[None]).clip(1e-12)
-                early = (labelled - labels_due).clip(0) * rates
-                expected = np.maximum(expected, self._strictly(scan, by_volume) + early)
-            else:
-                expected = expected * (labelled / labels_due.clip(1e-12)).clip(max=1)
+            labelled = sums[size] / max(self.labels_each, _TINY)  # in predictions
+            due = scan.sums(evidence.volume[None], delays, self._delays[-1:])
+            if not is_generous:
+                expected *= (labelled / due.clip(_TINY)).clip(max=1)
+            elif (
+                early := (labelled - due) / scan.sums(evidence.volume[None]).clip(_TINY)
+            ).max() > 0:
+                # Labels may come sooner, or for more predictions, than they used to.
+                hurried = scan.sums(by_volume, delays, shares) + early.clip(0) * scan.sums(
+                    by_volume
+                )
+                expected = np.maximum(expected, hurried)
         return Tally(seen, expected)
 
     def loss(self, evidence: Evidence) -> Floats:
@@ -220,9 +225,6 @@ class UsualErrors:
             due.append(float(made["w"] @ come))
         return due[0] * self.labels_each, due[1] * self.cost_each
 
-    def _strictly(self, scan: Scan, series: Floats) -> Floats:
-        return self._matured(scan, series, self._delays[:-1], DELAY_EDGES[: self._bands])
-
     def _fed(self, past: Past, labels: Sums, volume: Floats, ages: Floats) -> Floats:
         if not self._has_all_labels:
             return np.ones(len(volume))
@@ -234,24 +236,15 @@ class UsualErrors:
         )
         seen = past.spread_out(labels["place"], labels["w"][None])[0]
         each = labels["w"].sum() / max(self.labels, 1)
-        return np.where((due > LEAST_ERRORS * each) & (seen < due / 4), 0.0, 1.0)
+        return np.where((due > 2 * LEAST_ERRORS * each) & (seen < due / 4), 0.0, 1.0)
 
     def _sums(self, scan: Scan, labels: Sums, counted: Floats) -> Floats:
         sums = np.zeros((len(counted), len(scan.far), len(scan.edges)))
         for band in np.flatnonzero(np.bincount(labels["band"])).tolist():
-            if in_buckets(int(DELAY_EDGES[band]), scan.width) < scan.far.max():
-                rows = np.flatnonzero(labels["band"] == band)
+            rows, delay = np.flatnonzero(labels["band"] == band), DELAY_EDGES[band : band + 1]
+            if in_buckets(delay, scan.width) < scan.far.max():
                 series = scan.spread_out(labels["place"][rows], counted[:, rows])
-                sums += scan.sums(series, int(DELAY_EDGES[band]))
-        return sums
-
-    @staticmethod
-    def _matured(scan: Scan, series: Floats, delays: Floats, ages: Floats) -> Floats:
-        sums = np.zeros((len(series), len(scan.far), len(scan.edges)))
-        delays = np.tile(delays, (len(series) // len(delays), 1))
-        for age in np.unique(ages[delays.any(axis=0)]).tolist():
-            if in_buckets(age, scan.width) < scan.far.max():
-                sums += scan.sums(series * delays[:, ages == age].sum(axis=1, keepdims=True), age)
+                sums += scan.sums(series, delay, np.ones((len(counted), 1)))
         return sums
 
 
@@ -282,7 +275,8 @@ def horizon_of(history: History, monitor: Monitor, past: Past) -> int:
 def _choose_counters(labels: Sums, losses: Losses) -> list[tuple[int, int]]:
     by_cell = np.bincount(labels["cell"], labels["loss"], len(losses.is_costly))
     cells = [c for c in np.argsort(-by_cell, kind="stable").tolist() if losses.is_costly[c]]
-    by_octave = np.bincount(labels["octave"], labels["count"] * losses.is_by_amount[labels["cell"]])
+    sized = select(labels, losses.is_by_amount[labels["cell"]] & (labels["octave"] != NO_OCTAVE))
+    by_octave = np.bincount(sized["octave"], sized["count"], 1)
     above = by_octave[::-1].cumsum()[::-1] / max(by_octave.sum(), 1)
     octaves = {int(np.abs(above - share).argmin()) for share in _LARGE_SHARES if by_octave.any()}
     large = [(ANY, octave) for octave in sorted(octaves) if above[octave] < 1]

@@ -55,16 +55,9 @@ class Watch:
         return self.log.revision != before
 
     def first(self) -> int | None:
-        """When the first prediction with a time arrived, to the minute while that is kept."""
+        """When the first prediction with a time arrived."""
         if self._first is None:
-            start: int | None = NO_TIME + 2 * DAY
-            for width in (DAY, HOUR, MINUTE):
-                found = None if start is None else self._history.next_bucket(SCORES, width, start)
-                is_inside = found is not None and (
-                    width == DAY or found < (start or 0) + _WIDER[width]
-                )
-                start = found if is_inside or width == DAY else start
-            self._first = start
+            self._first = self._history.first_instant(SCORES)
         return self._first
 
     def origin(self, kinds: tuple[Kind, ...]) -> int:
@@ -99,13 +92,17 @@ class Watch:
 
     def _learn_errors(self, now: int, origin: int) -> UsualErrors:
         incidents = [i for i in self.log.of(*COST_KINDS) if not i.is_accepted and i.detected < now]
-        horizon = horizon_of(self._history, self._monitor, Past.before(now, origin, incidents))
-        past = Past.before(now, origin, incidents, further=horizon)
+        horizon = horizon_of(
+            self._history, self._monitor, Past.before(self._history, now, origin, incidents)
+        )
+        past = Past.before(self._history, now, origin, incidents, further=horizon)
         return UsualErrors(self._history, self._monitor, past, horizon)
 
     def _learn_decisions(self, now: int, origin: int) -> UsualDecisions:
         incidents = [i for i in self.log.of(*SHIFT) if not i.is_accepted and i.detected < now]
-        return UsualDecisions(self._history, self._monitor, Past.before(now, origin, incidents))
+        return UsualDecisions(
+            self._history, self._monitor, Past.before(self._history, now, origin, incidents)
+        )
 
     def _next_of_note(self, edge: int, end: int) -> int:
         """Passes over days in which nothing came, unless an incident may end in them."""
@@ -168,6 +165,3 @@ class Watch:
         incident.blame = self.blame(incident, edge)
         incident.is_accepted = is_accepted
         self.log.close(incident, edge)
-
-
-_WIDER = {HOUR: DAY, MINUTE: HOUR}

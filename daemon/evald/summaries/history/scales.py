@@ -7,7 +7,7 @@ from evald.join.changes import Floats, Ints
 from evald.times import DAY, HOUR, MINUTE, SECOND
 
 SCORE_BINS = 24  # a probability of 0.5, and a raw score of 0, begin the upper half
-NO_SCORE = -1
+NO_SCORE = NO_OCTAVE = -1  # where it was not given, or not kept
 _WIDEST_BIN = 8
 _WIDEST_LOGIT = 40  # about as near to 1 as a float can get
 
