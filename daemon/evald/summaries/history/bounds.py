@@ -3,11 +3,14 @@
 import numpy as np
 
 from evald.summaries.history.scales import NO_SCORE
-from evald.summaries.history.sums import Sums, grouped, groups, size
-from evald.summaries.history.tables import Table
+from evald.summaries.history.sums import Sums, grouped, groups, select, size
+from evald.summaries.history.tables import FOR_PERIODS, Table
 
 ROWS_OF_A_BUCKET = 4096
+CROWDED = 1  # in the tables for periods, the digest of a name that a full bucket gave up
+_SKETCHES_OF_A_BUCKET = 32
 _DETAILS = ("value", "octave", "bin", "version")  # in the order in which they are given up
+_DETAILS_OF_PERIODS = ("version", "value")
 _LEVELS = 64
 
 
@@ -37,20 +40,41 @@ def merged(table: Table, rows: Sums, most_steps: int) -> Sums:
     return grouped(_coarsened(rows, shifts[sketch]), keys, sums) if shifts.any() else rows
 
 
-def capped(table: Table, rows: Sums) -> Sums:
+def capped(table: Table, rows: Sums, most_steps: int) -> Sums:
     """In a bucket with too many rows, the smallest give up one detail after another."""
-    for detail in (name for name in _DETAILS if name in rows and size(rows) > ROWS_OF_A_BUCKET):
+    most = _most_rows(rows, most_steps)
+    details, nameless = (_DETAILS_OF_PERIODS, CROWDED) if table in FOR_PERIODS else (_DETAILS, 0)
+    for detail in details:
+        if detail not in rows or size(rows) <= most:
+            continue
         order = np.lexsort((-rows["count"], rows["bucket"]))
         first = rows["bucket"].searchsorted(rows["bucket"], "left")
         last = rows["bucket"].searchsorted(rows["bucket"], "right")
         rank = np.arange(size(rows)) - first
         is_spare = np.zeros(size(rows), bool)
-        is_spare[order] = (last - first > ROWS_OF_A_BUCKET) & (rank >= ROWS_OF_A_BUCKET // 2)
+        is_spare[order] = (last - first > most) & (rank >= most // 2)
         if is_spare.any():
-            pooled = np.where(is_spare, NO_SCORE if detail == "bin" else 0, rows[detail])
+            pooled = np.where(is_spare, NO_SCORE if detail == "bin" else nameless, rows[detail])
             keys, sums = ("bucket", *table.keys), ("count", *table.sums)
             rows = grouped(rows | {detail: pooled}, keys, sums)
     return rows
+
+
+def without_cancelled(rows: Sums, most_steps: int) -> Sums:
+    """Drops the rows whose count is 0, and with them what rounding left of their sums.
+
+    A bucket that may have been capped keeps them. There a take-back can miss the row that it was
+    added to and meet its replacement instead, and their sums differ though their counts cancel.
+    """
+    is_kept = rows["count"] != 0
+    buckets = rows["bucket"][~is_kept]
+    first, last = (rows["bucket"].searchsorted(buckets, side) for side in ("left", "right"))
+    is_kept[~is_kept] = last - first >= _most_rows(rows, most_steps) // 2
+    return select(rows, is_kept)
+
+
+def _most_rows(rows: Sums, most_steps: int) -> int:
+    return _SKETCHES_OF_A_BUCKET * most_steps if "step" in rows else ROWS_OF_A_BUCKET
 
 
 def _coarsened(rows: Sums, shifts: np.typing.NDArray[np.integer]) -> Sums:

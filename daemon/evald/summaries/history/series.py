@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evald.state.shelf import Shelf
-from evald.summaries.history.bounds import capped, merged
+from evald.summaries.history.bounds import capped, merged, without_cancelled
 from evald.summaries.history.sums import Sums, select, size, stacked
 from evald.summaries.history.tables import Table
 
@@ -51,7 +51,7 @@ class Series:
             cut = int(paged["bucket"].searchsorted(recent["bucket"][0]))
             recent = self._merged(stacked([select(paged, slice(cut, None)), recent]))
             paged = select(paged, slice(cut))
-        return stacked([paged, select(recent, recent["count"] != 0)])
+        return stacked([paged, without_cancelled(recent, self.tier.most_steps)])
 
     def next_bucket(self, first: int) -> int | None:
         """The earliest from this one on that has rows."""
@@ -71,7 +71,8 @@ class Series:
             own = _between(recent, number * _BUCKETS_OF_A_PAGE, (number + 1) * _BUCKETS_OF_A_PAGE)
             if number in self._pages:
                 own = self._merged(stacked([self._page(number), own]))
-            self._put_page(number, capped(self._table, select(own, own["count"] != 0)))
+            own = without_cancelled(own, self.tier.most_steps)
+            self._put_page(number, capped(self._table, own, self.tier.most_steps))
         self._unsaved["recent"] = self._recent = self._empty
 
     def save(self) -> None:
