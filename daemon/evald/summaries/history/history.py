@@ -54,6 +54,18 @@ class History:
         if is_due:
             self._tidy()
 
+    def widths(self, table: Table) -> list[int]:
+        """Narrowest first."""
+        return [series.tier.width for series in self._series[table]]
+
+    def first_instant(self, table: Table) -> int | None:
+        """The start of the first bucket with a time, at the finest width that reaches it."""
+        found = self.next_bucket(table, self.widths(table)[-1], NO_TIME // 2)
+        if found is None:
+            return None
+        finer = self.next_bucket(table, self.finest_width(table, found), found)
+        return found if finer is None else finer
+
     def finest_width(self, table: Table, instant: int) -> int:
         """That of the narrowest buckets which still reach back to the instant."""
         tiers = (series.tier for series in self._series[table])
@@ -67,7 +79,7 @@ class History:
 
     def between(self, table: Table, start: int, end: int, widest: int = DAY) -> Sums:
         """In as few buckets as will do. Each end must be on an edge of its `finest_width`."""
-        widths = [series.tier.width for series in self._series[table]]
+        widths = self.widths(table)
         *finer, width = [width for width in widths if width <= widest] or widths[:1]
         first, last = -(-start // width) * width, end // width * width
         if not finer or (first, last) == (start, end):

@@ -1,0 +1,241 @@
+"""A row for each period of the history. HTTP, replays and the page all show these.
+
+What a window's gauges would leave out is left out here too, and the row says why.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+
+from evald import limits
+from evald.config.monitor import Monitor
+from evald.config.windows import ALL, Window
+from evald.decode.columns import name_digest
+from evald.gauges import catalog
+from evald.gauges.calendar import PeriodError
+from evald.gauges.period_auc import aucs
+from evald.gauges.period_edges import read_run, runs, stored_edges, timeless_edges
+from evald.gauges.period_query import PeriodQuery
+from evald.join.changes import Bools, Censoring, Ints
+from evald.snapshot import Sample
+from evald.summaries.cells import Cells
+from evald.summaries.history import tables
+from evald.summaries.history.bounds import CROWDED
+from evald.summaries.history.sums import Sums, grouped, select
+from evald.summaries.names import POOL, POOL_NAME, NameTable
+from evald.summaries.summaries import Summaries
+from metrics_core import Confusion, cost, rates
+
+Reason = Literal["ids_reused", "crowded", "scores_contradicted", "censored"]
+
+_CELL_KEYS = ("period", "shadow", "censoring", "served_decision", "actual", "decision")
+_BY_TIME = Window(name=ALL)  # a period is censored as a window of time is
+
+
+@dataclass(frozen=True)
+class Period:
+    """None is undefined or withheld. Beyond two classes, rates are means over the classes."""
+
+    start: int | None  # None for the events with no time
+    end: int | None
+    predictions: int | None = None
+    pairs: int | None = None
+    coverage: float | None = None
+    cost: float | None = None
+    expected_cost: float | None = None
+    expected_cost_stderr: float | None = None
+    baseline_cost: float | None = None
+    precision: float | None = None
+    recall: float | None = None
+    roc_auc: float | None = None
+    roc_auc_error_bound: float | None = None
+    withheld: Reason | None = None
+    confusion: dict[tuple[str, str], float] = field(default_factory=dict)  # by truth and decision
+
+
+def periods(
+    summaries: Summaries, monitor: Monitor, query: PeriodQuery, samples: list[Sample]
+) -> Iterator[Period]:
+    """Oldest first, and read as they are taken. The samples say what is not to be trusted."""
+    history, reader = summaries.history, _PeriodReader(summaries, monitor, query, samples)
+    edges = stored_edges(history, [reader.predictions, reader.pairs[query.by]], query)
+    if query.start is None and query.end is None:
+        [timeless] = reader.read(timeless_edges(history, reader.predictions))
+        if timeless.predictions or timeless.pairs:
+            yield replace(timeless, start=None, end=None)
+    for run in runs(history, reader.predictions, edges):
+        yield from reader.read(run)
+
+
+class _PeriodReader:
+    def __init__(
+        self, summaries: Summaries, monitor: Monitor, query: PeriodQuery, samples: list[Sample]
+    ) -> None:
+        self._history, self._monitor, self._by = summaries.history, monitor, query.by
+        self.predictions, self.pairs = tables.PREDICTIONS, tables.PAIRS
+        self._wanted: dict[str, int] = {}  # the digest that each of these columns must have
+        if query.version is not None:
+            self._wanted["version"] = _digest(query.version, summaries.versions, "version")
+        if query.slice is not None:
+            self.predictions, self.pairs = tables.SLICE_PREDICTIONS, tables.SLICE_PAIRS
+            self._wanted |= _slice_digests(query.slice, summaries, monitor)
+
+        self._ids_are_reused = any(s.value for s in samples if s.metric is catalog.IDS_REUSED)
+        flags = [s.labels for s in samples if s.metric is catalog.SCORES_CONTRADICTED]
+        self._bad_scores = [_stored(version) for version, _, _ in flags]
+        self._bad_decisions = [
+            _stored(version) for version, _, why in flags if why == "class_order"
+        ]
+
+    def read(self, edges: Ints) -> Iterator[Period]:
+        count, crowded = len(edges) - 1, set[int]()
+
+        def rows_of(table: tables.Table, crowded: set[int]) -> tuple[Sums, Sums]:
+            """Those that are wanted, and those of all values of the slice's dimension."""
+            rows = read_run(self._history, table, edges)
+            crowded.update(rows["period"][self._may_be_wanted(rows)].tolist())
+            whole = select(rows, self._are_wanted(rows, ("version", "dimension")))
+            return select(whole, self._are_wanted(whole, ("value",))), whole
+
+        made, _ = rows_of(self.predictions, crowded)
+        pairs, whole = rows_of(self.pairs[self._by], crowded)
+        cohort = (
+            pairs if self._by == "prediction" else rows_of(self.pairs["prediction"], crowded)[0]
+        )
+        predictions, judged, labelled = (
+            np.bincount(rows["period"], rows["count"], count).astype(int).tolist()
+            for rows in (made, _judged(pairs), _judged(cohort))
+        )
+        ranking, crowded_ranks = {}, set[int]()
+        if "value" not in self._wanted:
+            ranking = aucs(rows_of(tables.RANKS[self._by], crowded_ranks)[0])
+        bad_scores, bad_decisions = (
+            set(pairs["period"][np.isin(pairs["version"], np.array(bad, np.uint64))].tolist())
+            for bad in (self._bad_scores, self._bad_decisions)
+        )
+
+        own_cells = _cells(pairs, count)
+        all_cells = (
+            own_cells if whole is pairs or "value" not in self._wanted else _cells(whole, count)
+        )
+        for number, (start, end) in enumerate(pairwise(edges.tolist())):
+            if number in crowded:
+                yield Period(start, end, withheld="crowded")
+                continue
+            if self._ids_are_reused:
+                yield Period(start, end, pairs=judged[number], withheld="ids_reused")
+                continue
+            coverage = labelled[number] / predictions[number] if predictions[number] else None
+            row = Period(start, end, predictions[number], judged[number], coverage)
+            if number in bad_decisions:
+                yield replace(row, withheld="scores_contradicted")
+                continue
+            row = _with_verdicts(row, own_cells[number], all_cells[number], self._monitor)
+            if row.withheld:
+                yield row
+            elif number in bad_scores:
+                yield replace(row, withheld="scores_contradicted")
+            elif number in crowded_ranks:
+                yield replace(row, withheld="crowded")
+            else:
+                auc, bound = ranking.get(number, (None, None))
+                yield replace(row, roc_auc=auc, roc_auc_error_bound=bound)
+
+    def _are_wanted(self, rows: Sums, names: tuple[str, ...]) -> Bools:
+        wanted = np.ones(len(rows["count"]), bool) if "version" in self._wanted else rows["served"]
+        for name in self._wanted.keys() & names:
+            wanted = wanted & (rows[name] == np.uint64(self._wanted[name]))
+        return wanted
+
+    def _may_be_wanted(self, rows: Sums) -> Bools:
+        """Rows that a full bucket has stripped of a name that is asked for."""
+        could_match = self._are_wanted(rows, ("dimension",))
+        is_nameless = np.zeros(len(could_match), bool)
+        for name in self._wanted.keys() & {"version", "value"}:
+            is_nameless |= rows[name] == CROWDED
+            could_match = could_match & np.isin(
+                rows[name], np.array([CROWDED, self._wanted[name]], np.uint64)
+            )
+        return could_match & is_nameless
+
+
+def _with_verdicts(row: Period, cells: Cells, whole: Cells, monitor: Monitor) -> Period:
+    """A slice's sums need a holdout in the whole, and its ratios need one in the slice."""
+    if not len(cells.counts):
+        return replace(row, cost=0.0, confusion=_named(cells.confusion(monitor), set(), monitor))
+    confusion, costs, positive = (
+        cells.confusion(monitor),
+        monitor.cost_matrix,
+        monitor.positive_index,
+    )
+    hidden = hidden_here = set[int]()
+    if monitor.unobserved:
+        hidden = whole.hidden_decisions(monitor, _BY_TIME)
+        hidden_here = (
+            hidden if whole is cells else hidden | cells.hidden_decisions(monitor, _BY_TIME)
+        )
+    named, total = _named(confusion, hidden, monitor), cost.total_cost(confusion, costs)
+    if hidden_here:
+        is_seen = positive is not None and positive not in hidden_here
+        precision = rates.precision(confusion, positive or 0) if is_seen else None
+        shown = None if hidden else total
+        return replace(row, cost=shown, precision=precision, confusion=named, withheld="censored")
+    classes = range(len(monitor.classes)) if positive is None else [positive]
+    return replace(
+        row,
+        cost=total,
+        expected_cost=cost.expected_cost(confusion, costs),
+        expected_cost_stderr=cost.expected_cost_stderr(confusion, costs),
+        baseline_cost=cost.baseline_cost(confusion, costs),
+        precision=rates.macro(rates.precision(confusion, index) for index in classes),
+        recall=rates.macro(rates.recall(confusion, index) for index in classes),
+        confusion=named,
+    )
+
+
+def _named(
+    confusion: Confusion, hidden: set[int], monitor: Monitor
+) -> dict[tuple[str, str], float]:
+    shown = confusion.counts >= (len(monitor.classes) > limits.CLASSES_IN_FULL)
+    shown[:, list(hidden)] = False
+    classes, decisions = monitor.classes, monitor.all_decisions
+    cells = zip(np.argwhere(shown).tolist(), confusion.weights[shown].tolist(), strict=True)
+    return {(classes[row], decisions[column]): weight for (row, column), weight in cells}
+
+
+def _judged(pairs: Sums) -> Sums:
+    return select(pairs, pairs["censoring"] != Censoring.CENSORED)
+
+
+def _cells(pairs: Sums, count: int) -> list[Cells]:
+    """For each period."""
+    rows = grouped(pairs, _CELL_KEYS, ("count", *tables.FIVE_SUMS))
+    rows = select(rows, rows["count"] != 0)
+    sums = np.column_stack([rows[name] for name in tables.FIVE_SUMS])
+    columns = [*(rows[name] for name in _CELL_KEYS), rows["count"], sums]
+    cuts = rows["period"].searchsorted(np.arange(count + 1)).tolist()
+    return [Cells(*(column[low:high] for column in columns)) for low, high in pairwise(cuts)]
+
+
+def _stored(name: str) -> int:
+    return POOL if name == POOL_NAME else name_digest(name)
+
+
+def _digest(name: str, known: NameTable, what: str) -> int:
+    if name not in known.texts().values():
+        raise PeriodError(f"the history has no {what} {name!r}")
+    return _stored(name)
+
+
+def _slice_digests(text: str, summaries: Summaries, monitor: Monitor) -> dict[str, int]:
+    named = [name for name in monitor.slices if text.startswith(f"{name}:")]
+    if not named:
+        dimensions = ", ".join(monitor.slices) or "none"
+        raise PeriodError(f"a slice is `dimension:value`, and the dimensions are: {dimensions}")
+    dimension = max(named, key=len)  # a name may hold a colon
+    values = summaries.slice_values[monitor.slices.index(dimension)]
+    value = _digest(text.removeprefix(f"{dimension}:"), values, dimension)
+    return {"dimension": name_digest(dimension), "value": value}
