@@ -14,7 +14,7 @@ from evald.onboarding import findings
 from evald.onboarding.examples import examples
 from evald.onboarding.reading import Reading, read_source
 from evald.replay.diagnosis import misspellings, rejection_summary, shared_ids, why_no_pairs
-from evald.replay.evaluation import Evaluation
+from evald.replay.evaluation import Replay
 from evald.replay.plan import files_by_source
 
 
@@ -81,7 +81,7 @@ class Check:
         if len(events.predictions) and len(events.labelled_ids):
             yield from paragraph(f"Ids: {findings.matches(monitor, events, is_whole)}")
             yield from paragraph(f"Label delay: {findings.delays(monitor, events, is_whole)}")
-        snapshot = Evaluation(self._name, monitor, events).finish()
+        snapshot = Replay(self._name, monitor, events).finish()
         for warning in warnings(Figures(snapshot)):
             yield from paragraph(f"Warning: {warning}")
         if reason := why_no_pairs(monitor, events, snapshot):
