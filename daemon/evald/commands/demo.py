@@ -67,7 +67,7 @@ def demo(listen: Address, kafka: Address | None) -> None:
 def _serve(listen: Address) -> None:
     from evald import logs
     from evald.demo.config import NAME, demo_config
-    from evald.demo.feed import STEP, DemoFeed
+    from evald.demo.feed import DemoFeed
     from evald.demo.traffic import HISTORY, Traffic
     from evald.service.daemon import serve
     from evald.state.store import MemoryStore
@@ -82,7 +82,7 @@ def _serve(listen: Address) -> None:
     config = demo_config(listen)
     traffic = Traffic(wall_clock(), HISTORY)
     feed = DemoFeed(config.monitors[NAME], traffic, on_live)
-    serve(config, MemoryStore(), feed, history_every=STEP)
+    serve(config, MemoryStore(), feed, is_ready=lambda: feed.is_live)
 
 
 def _send(listen: Address, broker: Address) -> None:

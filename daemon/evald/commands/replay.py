@@ -1,24 +1,23 @@
 """`evald replay`"""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from evald.times import parse_duration
+if TYPE_CHECKING:
+    from evald.gauges.period_query import PeriodQuery
 
 _FILE = click.Path(path_type=Path)
-
-
-def _step(context: click.Context, option: click.Parameter, text: str | None) -> int | None:
-    try:
-        every = None if text is None else parse_duration(text)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from error
-    if every == 0:
-        raise click.BadParameter("a step must be longer than 0")
-    return every
+_FORMATS_OF_AN_OPTION = {
+    "by": ("table", "csv", "html"),
+    "version": ("table", "csv"),
+    "slice": ("table", "csv"),
+}
 
 
 def file_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -36,28 +35,53 @@ def file_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option(
     "--format",
     "format_name",
-    type=click.Choice(["table", "json", "prometheus", "openmetrics", "html"]),
+    type=click.Choice(["table", "csv", "json", "prometheus", "openmetrics", "html"]),
     default="table",
     show_default=True,
 )
 @click.option(
-    "--every", metavar="DURATION", callback=_step, help="Give the history too, in such steps."
+    "--every", metavar="PERIOD", help="Give the history too: by a duration, day, week or month."
 )
+@click.option(
+    "--by",
+    type=click.Choice(["label", "prediction"]),
+    help="Whose time puts a pair in a period.  [default: label]",
+)
+@click.option("--time-zone", metavar="ZONE", help="Of the periods, such as Europe/Berlin.")
+@click.option("--version", metavar="NAME", help="Periods of this version, not of all served.")
+@click.option("--slice", metavar="DIMENSION:VALUE", help="Periods of this slice alone.")
 def replay(
     config: Path,
     predictions: tuple[Path, ...],
     outcomes: tuple[Path, ...],
     monitor: str | None,
     format_name: str,
-    every: int | None,
+    **period_options: str | None,
 ) -> None:
     """Evaluate files of past events: JSON Lines, CSV or Parquet."""
     from evald.config.load import load_config
     from evald.replay.plan import make_plans
     from evald.replay.run import run_replay
 
-    if every and format_name == "prometheus":
-        raise click.UsageError("a scrape holds one moment: use --every with --format openmetrics")
+    query = _query({name: text for name, text in period_options.items() if text}, format_name)
     loaded = load_config(config)
     plans = make_plans(loaded, monitor, {"predictions": predictions, "outcomes": outcomes})
-    run_replay(loaded, plans, format_name, every)
+    run_replay(loaded, plans, format_name, query)
+
+
+def _query(given: dict[str, str], format_name: str) -> PeriodQuery:
+    from evald.gauges.calendar import PeriodError
+    from evald.gauges.period_query import PeriodQuery
+
+    if "every" in given and format_name == "prometheus":
+        raise click.UsageError("a scrape holds one moment: use --every with --format openmetrics")
+    for name in given:
+        option, formats = f"--{name.replace('_', '-')}", _FORMATS_OF_AN_OPTION.get(name)
+        if formats and format_name not in formats:
+            raise click.UsageError(f"{option} needs --format {' or '.join(formats)}")
+        if "every" not in given and format_name not in ("csv", "html"):
+            raise click.UsageError(f"{option} is about periods, so it needs --every")
+    try:
+        return PeriodQuery.parse(given)
+    except PeriodError as error:
+        raise click.UsageError(str(error)) from error

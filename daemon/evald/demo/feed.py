@@ -14,7 +14,7 @@ from evald.feed import Bookmark, Delivery
 from evald.records import Records
 from evald.times import MINUTE
 
-STEP = 30 * MINUTE
+_STEP = 30 * MINUTE
 
 
 class DemoFeed:
@@ -26,17 +26,17 @@ class DemoFeed:
         self._decoders = {stream: Decoder(monitor, stream, s) for stream, s in monitor.sources}
         self._offsets = dict.fromkeys(self._decoders, 0)
         self._clock = traffic.start
-        self._is_live = False
+        self.is_live = False
 
     def poll(self, timeout_seconds: float) -> Delivery:
-        if self._is_live:
+        if self.is_live:
             time.sleep(timeout_seconds)
         now = max(wall_clock(), self._clock)
-        self._clock = min(self._clock + STEP, now)
+        self._clock = min(self._clock + _STEP, now)
         messages = list(self._traffic.until(self._clock))
         events = Events.concatenate([self._decode(s, messages, now) for s in self._decoders])
-        if self._clock == now and not self._is_live:
-            self._is_live = True
+        if self._clock == now and not self.is_live:
+            self.is_live = True
             self._on_live()
         return Delivery(NAME, events, Bookmark(self._clock, {}))
 

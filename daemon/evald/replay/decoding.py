@@ -19,7 +19,7 @@ from evald.decode.decoder import Decoder
 from evald.files.chunk import Chunk
 from evald.files.hints import table_hints
 from evald.files.reader import read_file
-from evald.replay.plan import Plan
+from evald.replay.plan import ReplayPlan
 from evald.snapshot import Rejection
 
 CHUNKS_WITHOUT_WORKERS = 20  # starting workers takes about as long as decoding these
@@ -37,7 +37,7 @@ class _Part(NamedTuple):
     never_found: list[str]
 
 
-def decode_files(plan: Plan, advance: Callable[[float], None]) -> Decoded:
+def decode_files(plan: ReplayPlan, advance: Callable[[float], None]) -> Decoded:
     chunks = (
         (place, chunk)
         for place, given in enumerate(plan.inputs)
@@ -67,13 +67,15 @@ def decode_chunk(decoder: Decoder, stream: Stream, chunk: Chunk) -> Events:
     return replace(events, rejections=rejections)
 
 
-def _decode_part(plan: Plan, place: int, chunk: Chunk) -> _Part:
+def _decode_part(plan: ReplayPlan, place: int, chunk: Chunk) -> _Part:
     stream, source, _ = plan.inputs[place]
     decoder = Decoder(plan.monitor, stream, source)
     return _Part(place, decode_chunk(decoder, stream, chunk), decoder.never_found)
 
 
-def _in_workers(plan: Plan, chunks: Iterator[tuple[int, Chunk]], workers: int) -> Iterator[_Part]:
+def _in_workers(
+    plan: ReplayPlan, chunks: Iterator[tuple[int, Chunk]], workers: int
+) -> Iterator[_Part]:
     """In the order of the chunks, with only a few of them read ahead."""
     # Not forked: DuckDB and the progress bar have threads.
     context = multiprocessing.get_context("spawn")

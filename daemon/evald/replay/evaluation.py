@@ -1,27 +1,34 @@
 """Driving one monitor's pipeline through events that are all known."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+import numpy as np
 
 from evald.config.monitor import Monitor
 from evald.config.windows import ALL, Window
 from evald.decode.columns import Events
+from evald.gauges.calendar import Calendar
+from evald.gauges.period_query import PeriodQuery
+from evald.gauges.periods import Period, periods
 from evald.pipeline import Pipeline
 from evald.replay.diagnosis import refuse_reused_ids
-from evald.replay.timeline import Timeline
+from evald.replay.timeline import MOST_STEPS, Timeline
 from evald.snapshot import MonitorSnapshot
 from evald.state.shelf import Shelf
 from evald.state.store import MemoryStore, Store
-from evald.times import SECOND
+from evald.summaries.history.series import Tier
+from evald.times import DAY, NO_TIME
 
-PERIOD = "(period)"
 EVENTS_IN_MEMORY = 5_000_000
 _EVENTS_PER_COMMIT = 200_000
+_STEPS_OF_A_SKETCH = 2048
 
 
-class Evaluation:
+class Replay:
     """It runs once. `advance` is told how many more events have been applied."""
 
     def __init__(
@@ -37,50 +44,54 @@ class Evaluation:
         self.events = events
         self.timeline = Timeline(events)
         self._advance = advance
+        self._is_on_disk = len(events) > EVENTS_IN_MEMORY
         self._final: MonitorSnapshot | None = None
 
     def snapshots(self, steps: Iterable[int]) -> Iterator[MonitorSnapshot]:
         """One at each step, and one at the latest event."""
-        return (snapshot for snapshot, _ in self._run(steps, self.monitor))
+        with self._pipeline(()) as pipeline:
+            yield from self._run(pipeline, steps)
 
-    def periods(self, length: int) -> Iterator[MonitorSnapshot]:
-        """One for each period of this length, in which the window PERIOD covers just that."""
-        window = Window.model_validate({"name": PERIOD, "length": f"{length // SECOND}s"})
-        last_instants = self.timeline.steps(length, offset=-1)
-        for snapshot, pipeline in self._run(last_instants, _with_window(self.monitor, window)):
-            if snapshot.clock < self.timeline.last:
-                yield snapshot
-                continue
-            # The events end within this period, so the window still reaches into the one before.
-            # Only the windows move on: the join would judge predictions whose labels may yet come.
-            pipeline.look_ahead(snapshot.clock + (-1 - snapshot.clock) % length)
-            yield pipeline.snapshot()
+    @contextmanager
+    def history(self, calendar: Calendar) -> Iterator[Callable[[PeriodQuery], list[Period]]]:
+        """Runs to the end, and gives a way to read these periods."""
+        # The widest bucket that no edge cuts through.
+        is_timed = self.timeline.last != NO_TIME
+        width = int(np.gcd.reduce(self.timeline.edges(calendar))) if is_timed else DAY
+        with self._pipeline((Tier(width, None, _STEPS_OF_A_SKETCH),)) as pipeline:
+            [final] = self._run(pipeline, ())
+
+            def read(query: PeriodQuery) -> list[Period]:
+                query = replace(query, every=calendar.every, most_periods=MOST_STEPS + 1)
+                return list(periods(pipeline.summaries, self.monitor, query, final.samples))
+
+            yield read
 
     def finish(self) -> MonitorSnapshot:
         """The last snapshot, for which it runs now if it has not yet."""
         return self._final or list(self.snapshots(()))[-1]
 
-    def _run(
-        self, steps: Iterable[int], monitor: Monitor
-    ) -> Iterator[tuple[MonitorSnapshot, Pipeline]]:
+    @contextmanager
+    def _pipeline(self, period_tiers: tuple[Tier, ...]) -> Iterator[Pipeline]:
         with ExitStack() as stack:
-            on_disk = len(self.events) > EVENTS_IN_MEMORY
-            shelf = Shelf(_temporary_store(stack) if on_disk else MemoryStore())
-            pipeline = Pipeline(self.name, monitor, shelf)
-            uncommitted = 0
-            for step in [*steps, self.timeline.last]:
-                pipeline.look_ahead(step)
-                for events, clock in self.timeline.until(step):
-                    pipeline.apply(events, clock)
-                    self._advance(len(events))
-                    uncommitted += len(events)
-                    if on_disk and uncommitted >= _EVENTS_PER_COMMIT:
-                        pipeline.save()
-                        shelf.commit()
-                        uncommitted = 0
-                self._final = pipeline.snapshot()
-                refuse_reused_ids(self._final, is_last=step == self.timeline.last)
-                yield self._final, pipeline
+            store = _temporary_store(stack) if self._is_on_disk else MemoryStore()
+            yield Pipeline(self.name, self.monitor, Shelf(store), period_tiers)
+
+    def _run(self, pipeline: Pipeline, steps: Iterable[int]) -> Iterator[MonitorSnapshot]:
+        uncommitted = 0
+        for step in [*steps, self.timeline.last]:
+            pipeline.look_ahead(step)
+            for events, clock in self.timeline.until(step):
+                pipeline.apply(events, clock)
+                self._advance(len(events))
+                uncommitted += len(events)
+                if self._is_on_disk and uncommitted >= _EVENTS_PER_COMMIT:
+                    pipeline.save()
+                    pipeline.shelf.commit()
+                    uncommitted = 0
+            self._final = pipeline.snapshot()
+            refuse_reused_ids(self._final, is_last=step == self.timeline.last)
+            yield self._final
 
 
 def _with_window(monitor: Monitor, window: Window) -> Monitor:

@@ -3,64 +3,72 @@
 import heapq
 import json
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import groupby
 
 from evald.config.root import Config
-from evald.replay.evaluation import PERIOD, Evaluation
+from evald.gauges import catalog
+from evald.gauges.calendar import Calendar
+from evald.gauges.period_query import PeriodQuery
+from evald.gauges.periods import Period
+from evald.replay.evaluation import Replay
 from evald.snapshot import Snapshot
 
+_MOST_PERIODS_OF_A_PAGE = 2000
 
-def table(runs: Sequence[Evaluation], config: Config, every: int | None) -> Iterator[str]:
-    from evald.export.step_table import StepTable
+
+def table(runs: Sequence[Replay], config: Config, query: PeriodQuery) -> Iterator[str]:
+    from evald.export import period_table
     from evald.export.table import render
 
     for index, run in enumerate(runs):
-        yield "\n" * bool(index)
-        if every is None:
-            yield render(run.finish(), run.monitor)
-            continue
-        steps = StepTable(run.monitor, every)
-        for snapshot in run.periods(every):
-            steps.add(snapshot, PERIOD)
-        yield render(run.finish(), run.monitor) + steps.render()
+        rows = (
+            period_table.render(_periods(run, query), _calendar(run, query)) if query.every else ""
+        )
+        yield "\n" * bool(index) + render(run.finish(), run.monitor) + rows
 
 
-def json_text(runs: Sequence[Evaluation], config: Config, every: int | None) -> Iterator[str]:
+def csv(runs: Sequence[Replay], config: Config, query: PeriodQuery) -> Iterator[str]:
+    from evald.export.period_report import csv_report
+
+    yield csv_report({run.name: _periods(run, query) for run in runs}, config.monitors, query)
+
+
+def json_text(runs: Sequence[Replay], config: Config, query: PeriodQuery) -> Iterator[str]:
     from evald.export.json_report import report
 
-    if every is None:
+    if query.every is None:
         yield json.dumps(report(_final(runs)), indent=2) + "\n"
-    else:
-        yield from (json.dumps(report(snapshot)) + "\n" for snapshot in _history(runs, every))
+        return
+    timelines = (run.snapshots(_steps(run, query)) for run in runs)
+    merged = heapq.merge(*timelines, key=lambda snapshot: snapshot.clock)
+    for _, at_once in groupby(merged, key=lambda snapshot: snapshot.clock):
+        yield json.dumps(report(Snapshot(list(at_once)))) + "\n"
 
 
-def prometheus(runs: Sequence[Evaluation], config: Config, every: int | None) -> Iterator[str]:
+def prometheus(runs: Sequence[Replay], config: Config, query: PeriodQuery) -> Iterator[str]:
     from evald.export.prometheus import render
 
     yield render(_final(runs)).decode()
 
 
-def openmetrics(runs: Sequence[Evaluation], config: Config, every: int | None) -> Iterator[str]:
+def openmetrics(runs: Sequence[Replay], config: Config, query: PeriodQuery) -> Iterator[str]:
     from evald.export.openmetrics import render
 
-    return render(
-        snapshot
-        for run in runs
-        for snapshot in run.snapshots(run.timeline.steps(every) if every else ())
-    )
+    return render(snapshot for run in runs for snapshot in run.snapshots(_steps(run, query)))
 
 
-def html(runs: Sequence[Evaluation], config: Config, every: int | None) -> Iterator[str]:
+def html(runs: Sequence[Replay], config: Config, query: PeriodQuery) -> Iterator[str]:
     from evald.export.page import render
-    from evald.export.page.history import POINTS
 
-    history = [] if every is None else list(_history(runs, every, POINTS - 1))
+    charts = {run.name: _charts(run, query) for run in runs}
     shown = config.model_copy(update={"monitors": {run.name: run.monitor for run in runs}})
-    yield render(_final(runs), shown, history)
+    yield render(_final(runs), shown, charts)
 
 
-FORMATS: dict[str, Callable[[Sequence[Evaluation], Config, int | None], Iterator[str]]] = {
+FORMATS: dict[str, Callable[[Sequence[Replay], Config, PeriodQuery], Iterator[str]]] = {
     "table": table,
+    "csv": csv,
     "json": json_text,
     "prometheus": prometheus,
     "openmetrics": openmetrics,
@@ -68,16 +76,37 @@ FORMATS: dict[str, Callable[[Sequence[Evaluation], Config, int | None], Iterator
 }
 
 
-def _final(runs: Sequence[Evaluation]) -> Snapshot:
+def _final(runs: Sequence[Replay]) -> Snapshot:
     return Snapshot([run.finish() for run in runs])
 
 
-def _history(runs: Sequence[Evaluation], every: int, most: int = 0) -> Iterator[Snapshot]:
-    """Every monitor's steps, in order of time. Past `most`, steps are passed over evenly."""
-    timelines = []
-    for run in runs:
-        steps = run.timeline.steps(every)
-        timelines.append(run.snapshots(steps[:: 1 + len(steps) // most] if most else steps))
-    merged = heapq.merge(*timelines, key=lambda snapshot: snapshot.clock)
-    for _, at_once in groupby(merged, key=lambda snapshot: snapshot.clock):
-        yield Snapshot(list(at_once))
+def _calendar(run: Replay, query: PeriodQuery) -> Calendar:
+    if query.every is None:
+        return Calendar.fitting(run.timeline.last - run.timeline.first, query.zone)
+    run.timeline.require_times()
+    return Calendar(query.every, query.zone)
+
+
+def _steps(run: Replay, query: PeriodQuery) -> list[int]:
+    return run.timeline.steps(_calendar(run, query)) if query.every else []
+
+
+def _periods(run: Replay, query: PeriodQuery) -> list[Period]:
+    with run.history(_calendar(run, query)) as read:
+        return read(query)
+
+
+def _charts(run: Replay, query: PeriodQuery) -> dict[str, object]:
+    from evald.export.period_report import json_rows
+
+    calendar, span = _calendar(run, query), run.timeline.last - run.timeline.first
+    if span > _MOST_PERIODS_OF_A_PAGE * calendar.length:
+        calendar = Calendar.fitting(span, query.zone, _MOST_PERIODS_OF_A_PAGE)
+    with run.history(calendar) as read:
+
+        def rows(version: str | None) -> object:
+            drawn = [replace(row, confusion={}) for row in read(replace(query, version=version))]
+            return json_rows(drawn, query)
+
+        names = [s.labels[0] for s in run.finish().samples if s.metric is catalog.VERSION_SHADOW]
+        return {"served": rows(None), "versions": {name: rows(name) for name in names}}

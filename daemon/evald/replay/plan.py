@@ -18,7 +18,7 @@ class Input(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class ReplayPlan:
     name: str
     monitor: Monitor
     inputs: list[Input]
@@ -26,7 +26,7 @@ class Plan:
 
 def make_plans(
     config: Config, name: str | None, files: Mapping[Stream, Sequence[Path]]
-) -> list[Plan]:
+) -> list[ReplayPlan]:
     monitors = chosen_monitors(config, name, any(files.values()))
     return [_plan(name, monitor, files) for name, monitor in monitors.items()]
 
@@ -62,7 +62,7 @@ def files_by_source(
     return [predictions, *([path] for path in outcomes)]
 
 
-def _plan(name: str, monitor: Monitor, files: Mapping[Stream, Sequence[Path]]) -> Plan:
+def _plan(name: str, monitor: Monitor, files: Mapping[Stream, Sequence[Path]]) -> ReplayPlan:
     inputs = []
     given = files_by_source(name, monitor, files)
     for (stream, source), paths in zip(monitor.sources, given, strict=True):
@@ -72,4 +72,4 @@ def _plan(name: str, monitor: Monitor, files: Mapping[Stream, Sequence[Path]]) -
                 f"monitors.{name}.{stream}.file"
             )
         inputs += [Input(stream, source, path) for path in paths]
-    return Plan(name, monitor, inputs)
+    return ReplayPlan(name, monitor, inputs)

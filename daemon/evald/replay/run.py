@@ -6,15 +6,18 @@ from collections.abc import Iterator, Sequence
 from evald.config.root import Config
 from evald.errors import EvaldError
 from evald.export.terminal import printable
+from evald.gauges.period_query import PeriodQuery
 from evald.replay.decoding import decode_files
 from evald.replay.diagnosis import misspellings, rejection_summary, why_no_pairs
-from evald.replay.evaluation import Evaluation
+from evald.replay.evaluation import Replay
 from evald.replay.output import FORMATS
-from evald.replay.plan import Plan
+from evald.replay.plan import ReplayPlan
 from evald.replay.progress import progress_bar
 
 
-def run_replay(config: Config, plans: Sequence[Plan], format_name: str, every: int | None) -> None:
+def run_replay(
+    config: Config, plans: Sequence[ReplayPlan], format_name: str, query: PeriodQuery
+) -> None:
     paths = [given.path for plan in plans for given in plan.inputs]
     with progress_bar("Reading", sum(p.stat().st_size for p in paths if p.is_file())) as advance:
         read = [decode_files(plan, advance) for plan in plans]
@@ -26,11 +29,12 @@ def run_replay(config: Config, plans: Sequence[Plan], format_name: str, every: i
     decoded = [events for events, _ in read]
     with progress_bar("Evaluating", sum(map(len, decoded))) as advance:
         runs = [
-            Evaluation(plan.name, plan.monitor, events, advance)
+            Replay(plan.name, plan.monitor, events, advance)
             for plan, events in zip(plans, decoded, strict=True)
         ]
         # With no events there are no times either, and the reason below is the one that helps.
-        pieces = FORMATS[format_name](runs, config, every if all(decoded) else None)
+        query = query if all(decoded) else PeriodQuery()
+        pieces = FORMATS[format_name](runs, config, query)
         if sys.stdout.isatty():
             pieces = iter(list(pieces))  # or the bar would be drawn over them
         else:

@@ -7,10 +7,11 @@ from numpy.typing import NDArray
 
 from evald.decode.columns import Events, Rows
 from evald.errors import EvaldError
-from evald.times import NO_TIME, format_duration, format_instant
+from evald.gauges.calendar import Calendar
+from evald.times import NO_TIME
 
 _BATCH_EVENTS = 40_000
-_MOST_STEPS = 600_000  # over a year of minutes
+MOST_STEPS = 600_000  # over a year of minutes
 
 
 class Timeline:
@@ -37,18 +38,18 @@ class Timeline:
         timed = self._arrivals[np.searchsorted(self._arrivals, NO_TIME, "right") :]
         self.first, self.last = (int(timed[0]), int(timed[-1])) if len(timed) else (NO_TIME,) * 2
 
-    def steps(self, every: int, offset: int = 0) -> range:
-        """The multiples of `every`, plus `offset`, from the first time to just before the last."""
+    def edges(self, calendar: Calendar) -> NDArray[np.int64]:
+        """Those of the periods from the first event to the last."""
+        self.require_times()
+        return calendar.edges(self.first, self.last, MOST_STEPS)
+
+    def steps(self, calendar: Calendar) -> list[int]:
+        """The edges from the first time to just before the last."""
+        return [edge for edge in self.edges(calendar).tolist() if self.first <= edge < self.last]
+
+    def require_times(self) -> None:
         if self.last == NO_TIME:
             raise EvaldError("--every needs times, and no event has one: set `fields: {time: ...}`")
-        steps = range(self.first + (offset - self.first) % every, self.last, every)
-        if len(steps) > _MOST_STEPS:
-            raise EvaldError(
-                f"--every {format_duration(every)} makes {len(steps):,} steps from "
-                f"{format_instant(self.first)} to {format_instant(self.last)}, and the limit is "
-                f"{_MOST_STEPS:,}: take longer steps or a shorter period"
-            )
-        return steps
 
     def until(self, clock: int) -> Iterator[tuple[Events, int]]:
         """Batches of what has not been given yet, each with its clock. The last has this one."""

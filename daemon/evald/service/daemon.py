@@ -1,4 +1,4 @@
-"""The daemon's loop. One thread owns all state; the web server sees only finished snapshots.
+"""The daemon's loop. One thread owns all state; the web server sees only snapshots and answers.
 
 Nothing is acknowledged or shown before it is durable, so no counter goes back after a crash.
 """
@@ -7,7 +7,7 @@ import gc
 import logging
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager
 
@@ -16,14 +16,16 @@ from evald.config.root import Config
 from evald.decode.columns import Events
 from evald.errors import EvaldError
 from evald.feed import Bookmark, Feed
+from evald.pipeline import Pipeline
 from evald.service.inbox import Inbox, StoppedError
 from evald.service.monitoring import Monitoring
 from evald.service.pulse import Pulse
+from evald.service.queries import Queries
 from evald.service.web import WebServer
-from evald.snapshot import Metric, Snapshot
+from evald.snapshot import Metric, MonitorSnapshot, Snapshot
 from evald.state.shelf import Shelf
 from evald.state.store import Store
-from evald.times import DAY, NO_TIME, SECOND, format_duration
+from evald.times import DAY, SECOND, format_duration
 
 log = logging.getLogger(__name__)
 
@@ -41,13 +43,9 @@ _HTTP_LATENCY_SECONDS = 0.05  # a request cannot wake a loop that is waiting on 
 
 
 def serve(
-    config: Config, store: Store, feed: Feed | None, history_every: int | None = None
+    config: Config, store: Store, feed: Feed | None, is_ready: Callable[[], bool] = lambda: True
 ) -> None:
-    """Runs until SIGTERM or SIGINT.
-
-    With `history_every`, a snapshot is kept for the page's charts whenever the clock has moved that
-    far on its way to the present.
-    """
+    """Runs until SIGTERM or SIGINT. It takes input, but does not listen, until `is_ready`."""
     _outlast_a_step(Shelf(store))
     daemon = Daemon(config, store, feed)
     with ExitStack() as running:
@@ -55,8 +53,10 @@ def serve(
         if feed is not None:
             feed.start(daemon.bookmarks())
             running.enter_context(closing(feed))
-        history = daemon.catch_up(history_every) if history_every else []
-        server = WebServer(config, lambda: daemon.latest, daemon.inbox, daemon.pulse, history)
+        daemon.catch_up(is_ready)
+        server = WebServer(
+            config, lambda: daemon.latest, daemon.inbox, daemon.queries, daemon.pulse
+        )
         running.enter_context(server)
         log.info("listening on %s", server.address)
         gc.freeze()  # spares the collector all that was imported
@@ -67,6 +67,7 @@ def serve(
 class Daemon:
     def __init__(self, config: Config, store: Store, feed: Feed | None) -> None:
         self.inbox = Inbox()
+        self.queries = Queries(self.inbox.wake)
         self.pulse = Pulse()
         self.stopping = False
         self._root = Shelf(store)
@@ -85,17 +86,12 @@ class Daemon:
     def bookmarks(self) -> dict[str, Bookmark]:
         return {name: self._monitors[name].bookmark for name in self._fed}
 
-    def catch_up(self, every: int) -> list[Snapshot]:
-        history: list[Snapshot] = []
-        kept_at = clock = NO_TIME
-        while clock < wall_clock() - every and not self.stopping:
+    def catch_up(self, is_ready: Callable[[], bool]) -> None:
+        if is_ready():
+            return
+        while not is_ready() and not self.stopping:
             self._take_input()
-            clock = min(monitor.clock for monitor in self._monitors.values())
-            if clock >= kept_at + every:
-                history.append(self._snapshot())
-                kept_at = clock
         self._do_what_is_due()  # so that the first scrape already shows it all
-        return history
 
     def run(self) -> None:
         why = "evald is stopping"
@@ -109,15 +105,16 @@ class Daemon:
             raise
         finally:
             self.inbox.close(why)
+            self.queries.close(why)
             for request in self._unacknowledged:
                 request.set_exception(StoppedError(why))
 
     def _take_input(self) -> None:
         self.pulse.beat()
         if self._feed is None:
-            self.inbox.wait(_IDLE_SECONDS)
+            self.inbox.wait(_HTTP_LATENCY_SECONDS if self.queries else _IDLE_SECONDS)
         elif delivery := self._feed.poll(
-            _HTTP_LATENCY_SECONDS if self._takes_http else _IDLE_SECONDS
+            _HTTP_LATENCY_SECONDS if self._takes_http or self.queries else _IDLE_SECONDS
         ):
             monitor = self._monitors[delivery.monitor]
             monitor.note(delivery)
@@ -136,13 +133,20 @@ class Daemon:
 
     def _do_what_is_due(self) -> None:
         publish = time.monotonic() >= self._publish_at
-        if publish or self._unacknowledged or len(self._root.staged) >= _CHECKPOINT_WRITES:
+        answer, is_full = self.queries.are_due, len(self._root.staged) >= _CHECKPOINT_WRITES
+        if publish or answer or is_full or self._unacknowledged:
             self._checkpoint(with_clocks=publish)
         if publish:
             started = time.monotonic()
             self.latest = self._snapshot()
             took = time.monotonic() - started
             self._publish_at = started + max(_PUBLISH_EVERY_SECONDS, took / _MOST_TIME_IN_SNAPSHOTS)
+        if answer:
+            self.queries.take_turn(self._state)
+
+    def _state(self, name: str) -> tuple[Pipeline, MonitorSnapshot]:
+        [snapshot] = (monitor for monitor in self.latest.monitors if monitor.name == name)
+        return self._monitors[name].pipeline, snapshot
 
     def _checkpoint(self, with_clocks: bool = True) -> None:
         self._save(with_clocks)

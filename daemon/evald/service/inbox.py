@@ -32,6 +32,7 @@ class Inbox:
         self._waiting: list[Submission] = []
         self._closed: str | None = None
         self._changed = threading.Condition()
+        self._is_woken = False
 
     def submit(self, monitor: str, events: Events, arrival: int) -> Future[None]:
         """Resolves once the events are durable, or fails with BehindError or StoppedError."""
@@ -47,7 +48,14 @@ class Inbox:
 
     def wait(self, timeout_seconds: float) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting, timeout_seconds)
+            self._changed.wait_for(lambda: self._waiting or self._is_woken, timeout_seconds)
+            self._is_woken = False
+
+    def wake(self) -> None:
+        """Ends the present `wait`, or else the next."""
+        with self._changed:
+            self._is_woken = True
+            self._changed.notify()
 
     def take(self, monitor: str, clock: int) -> list[Submission]:
         """Those of a monitor that had arrived by this clock."""

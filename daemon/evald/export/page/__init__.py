@@ -3,8 +3,7 @@
 import base64
 import hashlib
 import json
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 from importlib.resources import files
 from string import Template
 from typing import Any
@@ -12,27 +11,25 @@ from typing import Any
 from evald.config.monitor import Monitor
 from evald.config.root import Config
 from evald.export.json_report import monitor_report
-from evald.export.page.history import POINTS, History
 from evald.snapshot import Snapshot
 from evald.times import NO_TIME, SECOND
 
 # The files in scripts/ are joined into one module, so they share one scope.
-_TOOLS = ["format", "elements", "charts", "view"]
+_TOOLS = ["format", "elements", "charts", "view", "periods"]
 _CARDS = ["notices", "cost", "spike", "quality", "advice", "feed"]
 
 
-def render(snapshot: Snapshot, config: Config, history: Sequence[Snapshot] = ()) -> str:
-    """A page to save. `history` is earlier snapshots, oldest first, for the time charts."""
-    kept = History(config)
-    for earlier in history[:: math.ceil(len(history) / POINTS) or 1]:
-        kept.record(earlier)
-    return document(content(snapshot, config, kept), live=False)
+# The periods of a monitor, as the history's JSON has them: `served`, and `versions` by name.
+Charts = Mapping[str, Any]
 
 
-def content(
-    snapshot: Snapshot, config: Config, history: History, since_seconds: float = -math.inf
-) -> dict[str, Any]:
-    """All that the scripts draw. Of the config it takes nothing that could be a secret."""
+def render(snapshot: Snapshot, config: Config, charts: Mapping[str, Charts] | None = None) -> str:
+    """A page to save. It holds each monitor's periods, which a live page asks for as it goes."""
+    return document(content(snapshot, config) | {"charts": charts or {}}, live=False)
+
+
+def content(snapshot: Snapshot, config: Config) -> dict[str, Any]:
+    """What the scripts draw. Of the config it takes nothing that could be a secret."""
     return {
         "names": list(config.monitors),
         "problems": snapshot.problems,
@@ -42,7 +39,6 @@ def content(
                 "time": None if monitor.clock == NO_TIME else monitor.clock / SECOND,
                 "setup": _setup(config.monitors[monitor.name]),
                 "report": monitor_report(monitor),
-                "history": history.points(monitor.name, since_seconds),
             }
             for monitor in snapshot.monitors
         ],

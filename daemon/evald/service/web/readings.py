@@ -6,14 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from prometheus_client import ProcessCollector, generate_latest
-from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from evald.config.root import Config
 from evald.export import json_report, page, prometheus
-from evald.export.page.history import History
 from evald.service.pulse import Pulse
 from evald.snapshot import Snapshot
 
@@ -26,12 +24,9 @@ _HEADERS = {
 
 
 class Readings:
-    def __init__(
-        self, config: Config, latest: Callable[[], Snapshot], history: History, pulse: Pulse
-    ) -> None:
+    def __init__(self, config: Config, latest: Callable[[], Snapshot], pulse: Pulse) -> None:
         self._config = config
         self._latest = latest
-        self._history = history
         self._pulse = pulse
         self._process = ProcessCollector(registry=None)
         self._rendering = threading.Lock()
@@ -61,23 +56,19 @@ class Readings:
             if self._rendered[0] is not snapshot:
                 self._rendered = (snapshot, prometheus.render(snapshot))
             text = self._rendered[1]
-        return _respond(text + generate_latest(self._process), prometheus.CONTENT_TYPE)
+        return respond(text + generate_latest(self._process), prometheus.CONTENT_TYPE)
 
     def _report(self, _: Request) -> Response:
         report = json_report.report(self._latest())
-        return _respond(json.dumps(report), "application/json")
+        return respond(json.dumps(report), "application/json")
 
     def _page(self, request: Request) -> Response:
-        content = page.content(self._one_monitor(request), self._config, self._history)
-        return _respond(page.document(content, live=True), "text/html")
+        content = page.content(self._one_monitor(request), self._config)
+        return respond(page.document(content, live=True), "text/html")
 
     def _page_content(self, request: Request) -> Response:
-        try:
-            since = float(request.query_params.get("since", "-inf"))
-        except ValueError:
-            raise HTTPException(400, "`since` must be a time in epoch seconds") from None
-        content = page.content(self._one_monitor(request), self._config, self._history, since)
-        return _respond(json.dumps(content), "application/json")
+        content = page.content(self._one_monitor(request), self._config)
+        return respond(json.dumps(content), "application/json")
 
     def _one_monitor(self, request: Request) -> Snapshot:
         """The page shows one at a time, so a refresh costs the same however many there are."""
@@ -91,5 +82,5 @@ def _probe(problems: Sequence[str], all_is_well: str) -> Response:
     return PlainTextResponse(text.encode(errors="replace"), 503 if problems else 200, _HEADERS)
 
 
-def _respond(body: str | bytes, media_type: str) -> Response:
+def respond(body: str | bytes, media_type: str) -> Response:
     return Response(body, headers=_HEADERS, media_type=media_type)

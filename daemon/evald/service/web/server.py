@@ -4,7 +4,7 @@ import asyncio
 import ipaddress
 import socket
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Self
 
 import uvicorn
@@ -18,22 +18,22 @@ from starlette.routing import Route
 
 from evald.config.root import Address, Config
 from evald.errors import EvaldError
-from evald.export.page.history import FINEST_STEP, History
 from evald.service.inbox import Inbox
 from evald.service.pulse import Pulse
+from evald.service.queries import Queries
 from evald.service.web.access import KnownHosts, read_token
 from evald.service.web.connections import Connections, Listener
 from evald.service.web.intake import Intake
 from evald.service.web.readings import Readings
+from evald.service.web.stored import StoredReadings
 from evald.snapshot import Snapshot
-from evald.times import SECOND
 from evald.tls import server_context
 
 _GRACE_SECONDS = 3
 
 
 class WebServer:
-    """Binds on entry. `history` is earlier snapshots, oldest first, for the page's time charts."""
+    """Binds on entry."""
 
     address: Address
 
@@ -42,17 +42,15 @@ class WebServer:
         config: Config,
         latest: Callable[[], Snapshot],
         inbox: Inbox,
+        queries: Queries,
         pulse: Pulse,
-        history: Sequence[Snapshot] = (),
     ) -> None:
         self._config = config
         self._latest = latest
         self._inbox = inbox
+        self._queries = queries
         self._pulse = pulse
         self._connections = Connections()
-        self._history = History(config)
-        for snapshot in history:
-            self._history.record(snapshot)
 
     @property
     def url(self) -> str:
@@ -71,7 +69,7 @@ class WebServer:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.address = Address(host, listener.getsockname()[1])
         self._thread = threading.Thread(
-            target=lambda: asyncio.run(self._serve(listener)), name="web", daemon=True
+            target=lambda: asyncio.run(self._server.serve([listener])), name="web", daemon=True
         )
         self._thread.start()
         return self
@@ -115,22 +113,13 @@ class WebServer:
             middleware.append(Middleware(KnownHosts, [config.listen.host, *config.http.hosts]))
         return Starlette(
             routes=[
-                *Readings(config, self._latest, self._history, self._pulse).routes(),
+                *Readings(config, self._latest, self._pulse).routes(),
+                *StoredReadings(config, self._queries).routes(),
                 Route("/v1/{monitor}/{stream}", intake.post, methods=["POST"]),
             ],
             middleware=middleware,
             exception_handlers={HTTPException: _explain},
         )
-
-    async def _serve(self, listener: socket.socket) -> None:
-        sampling = asyncio.create_task(self._sample())
-        await self._server.serve([listener])
-        sampling.cancel()
-
-    async def _sample(self) -> None:
-        while True:
-            await asyncio.to_thread(self._history.record, self._latest())
-            await asyncio.sleep(FINEST_STEP / SECOND)
 
 
 async def _explain(_: Request, error: Exception) -> Response:
