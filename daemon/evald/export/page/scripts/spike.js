@@ -1,6 +1,6 @@
 // The sequential test behind the page for a cost spike. It belongs to the monitor as a whole.
 
-function drawSpike(view, points) {
+function drawSpike(view) {
   const { report } = view;
   if (!showCard("spike", report.cost_spike !== undefined)) return;
   const [strongest] = cells(report.cell_spike_evidence).sort((a, b) => b.value - a.value);
@@ -10,18 +10,6 @@ function drawSpike(view, points) {
       `${strongest.actual} → ${strongest.predicted} has risen most clearly.`,
   ];
   fill("spike", note(remarks.filter(Boolean).join(" ")));
-
-  const hue = report.cost_spike ? "red" : "blue";
-  const evidence = line(
-    "Evidence",
-    trend(points, (at) => at.cost_spike_evidence),
-    hue,
-    { fill: { target: "origin", above: `${colour(hue)}22` } },
-  );
-  if (!isDrawn(evidence)) return drawNoChart("spike-chart", view.whyNoTrend());
-  const time = timeAxis(points);
-  const scale = axis("", { min: 0, suggestedMax: 1.25 });
-  drawChart("spike-chart", [evidence, level("Pages at", 1, time, "faint")], time, scale);
 }
 
 function describeSpike(report) {
