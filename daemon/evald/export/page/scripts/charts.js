@@ -67,10 +67,10 @@ function axis(title, options) {
 
 const unitAxis = (title) => axis(title, { min: 0, max: 1 });
 
-function timeAxis(points) {
+function timeAxis(points, title) {
   const max = points.at(-1).time;
   const min = Math.min(points[0].time, max - 30);
-  const scale = axis("", { min, max, describe: (time) => `${instant(time)} UTC` });
+  const scale = axis(title, { min, max });
   let step;
   scale.grid.display = false;
   scale.afterBuildTicks = (built) => {

@@ -2,9 +2,9 @@
 
 const CELLS_LISTED = 6;
 
-function drawCost(view, points) {
+function drawCost(view, periods, served) {
   drawCostFigures(view);
-  drawCostChart(view, points);
+  drawCostChart(view, periods, served);
   drawCostSources(view);
 }
 
@@ -67,25 +67,13 @@ function predictedDetail({ pairs_predicted_cost: predicted, pairs_realised_cost:
   return `on pairs: ${amount(predicted)} predicted, ${amount(realised)} realised`;
 }
 
-function drawCostChart(view, points) {
-  const own = (read) => trend(points, (report) => read(view.ownIn(report)));
+function drawCostChart(view, periods, served = []) {
+  const own = (read) => trend(periods ?? [], read);
+  const cost = (at) => at.expected_cost;
   const edge = (sign) => own((at) => intervalEnd(view, at, sign));
-  const red = colour("red");
-  const duringSpike = ({ p1DataIndex }) => (points[p1DataIndex].cost_spike ? red : undefined);
   const lines = [
-    line(
-      "Cost",
-      own((at) => at.expected_cost),
-      "blue",
-      { borderWidth: 2.5, segment: { borderColor: duringSpike } },
-    ),
+    line("Cost", own(cost), "blue", { borderWidth: 2.5 }),
     ...band("95% interval", edge(-1), edge(1), "blue"),
-    line(
-      "Predicted",
-      own((at) => at.predicted_cost),
-      "violet",
-      { borderWidth: 1.5 },
-    ),
     guide(
       "Baseline",
       own((at) => at.baseline_cost),
@@ -93,11 +81,10 @@ function drawCostChart(view, points) {
     ),
   ];
   if (servesSeveral(view)) {
-    const paid = trend(points, (report) => view.overallIn(report).paid_expected_cost);
-    lines.push(line("All served versions", paid, "teal", { borderWidth: 1.5 }));
+    lines.push(line("All served versions", trend(served, cost), "teal", { borderWidth: 1.5 }));
   }
-  if (!lines.some(isDrawn)) return drawNoChart("cost-chart", view.whyNoTrend());
-  const time = timeAxis(points);
+  if (!lines.some(isDrawn)) return drawNoChart("cost-chart", whyNoTrend(view, periods));
+  const time = periodAxis(periods?.length ? periods : served);
   lines.push(level("Budget", view.report.cost_budget, time, "amber"));
   drawChart("cost-chart", lines, time, axis("", { beginAtZero: true }));
 }

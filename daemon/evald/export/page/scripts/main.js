@@ -2,7 +2,6 @@
 
 const REFRESH_MILLISECONDS = 2000;
 const PATIENCE_MILLISECONDS = 10000;
-const POINTS_BEFORE_RELOAD = 1500;
 
 // Keys are users' text, so a class called `constructor` must find nothing inherited.
 const parse = (json) =>
@@ -16,13 +15,13 @@ let content = parse(document.getElementById("content").textContent);
 const isLive = content.live;
 let isReachable = true;
 let shown;
+let [refreshesBegun, refreshDrawn] = [0, 0];
 
 const chosen = () => new URLSearchParams(location.hash.slice(1));
 
-function chooseView() {
+function chooseView({ monitors }) {
   const choice = chosen();
-  const monitor =
-    content.monitors.find(({ name }) => name === choice.get("monitor")) ?? content.monitors[0];
+  const monitor = monitors.find(({ name }) => name === choice.get("monitor")) ?? monitors[0];
   const before = shown?.name === monitor.name ? shown : undefined;
   const windows = monitor.setup.windows.map(({ name }) => name);
   const hasPairs = (window) =>
@@ -65,8 +64,9 @@ function drawStatus(view) {
 
 function draw() {
   if (!content.monitors.length) return drawNotices(serviceNotices(content.problems, isReachable));
-  const view = (shown = chooseView());
-  const points = view.points(isLive);
+  const view = (shown = chooseView(content));
+  const charts = content.charts?.[view.name];
+  const periods = charts && timed(charts.versions[view.version]);
   document.title = `${view.name} · evald`;
   drawSelector("monitor", content.names, view.name);
   drawSelector(
@@ -85,33 +85,43 @@ function draw() {
     isLive && lagNotice(view),
     ...monitorNotices(view),
   ]);
-  drawCost(view, points);
-  drawSpike(view, points);
-  drawQuality(view, points);
+  drawCost(view, periods, timed(charts?.served));
+  drawSpike(view);
+  drawQuality(view, periods);
   drawAdvice(view);
   drawFeed(view);
 }
 
-// Asks only for the history that is new, until enough has piled up to take the thinned one afresh.
+async function fetchJson(address) {
+  const response = await fetch(address, { signal: AbortSignal.timeout(PATIENCE_MILLISECONDS) });
+  if (!response.ok) throw new Error(response.statusText);
+  return parse(await response.text());
+}
+
+async function fetchCharts(view) {
+  const read = async (version) => (await fetchJson(historyAddress(view, version))).periods;
+  const isKnown = view.version in view.report.versions;
+  const [own, served] = await Promise.all([
+    isKnown ? read(view.version) : [],
+    servesSeveral(view) ? read("") : [],
+  ]);
+  return { [view.name]: { served, versions: { __proto__: null, [view.version]: own } } };
+}
+
+// Of refreshes that overlap, an older never replaces a newer. The figures can do without the charts.
 async function refresh() {
-  const wanted = chosen().get("monitor");
-  const [held] = content.monitors;
-  const query = new URLSearchParams({ monitor: wanted ?? "" });
-  const canExtend =
-    held?.name === (wanted ?? content.names[0]) && held.history.length < POINTS_BEFORE_RELOAD;
-  const kept = canExtend ? held.history : [];
-  if (kept.length) query.set("since", kept.at(-1).time);
+  const number = ++refreshesBegun;
+  let fresh;
   try {
-    const signal = AbortSignal.timeout(PATIENCE_MILLISECONDS);
-    const response = await fetch(`page.json?${query}`, { signal });
-    if (!response.ok) throw new Error(response.statusText);
-    const fresh = parse(await response.text());
-    if (wanted !== chosen().get("monitor")) return;
-    fresh.monitors[0]?.history.unshift(...kept);
-    [content, isReachable] = [fresh, true];
+    const query = new URLSearchParams({ monitor: chosen().get("monitor") ?? "" });
+    fresh = await fetchJson(`page.json?${query}`);
+    if (fresh.monitors.length) fresh.charts = await fetchCharts(chooseView(fresh));
   } catch {
-    isReachable = false;
+    // What is missing is said on the page.
   }
+  if (number < refreshDrawn) return;
+  refreshDrawn = number;
+  [content, isReachable] = [fresh ?? content, fresh !== undefined];
   draw();
 }
 

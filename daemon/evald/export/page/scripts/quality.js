@@ -1,9 +1,9 @@
 // How good the decisions and the scores are.
 
-function drawQuality(view, points) {
+function drawQuality(view, periods) {
   drawQualityFigures(view);
   drawMatrix(view);
-  drawRates(view, points);
+  drawRates(view, periods);
   drawRoc(view);
   drawCalibration(view);
   drawClasses(view);
@@ -81,15 +81,15 @@ function drawMatrix(view) {
   );
 }
 
-function drawRates(view, points) {
-  const headline = (metric) => trend(points, (at) => view.headline(metric, view.ownIn(at)));
+function drawRates(view, periods) {
+  const headline = (metric) => trend(periods ?? [], (at) => at[metric]);
   const lines = [
     line("Precision", headline("precision"), "teal"),
     line("Recall", headline("recall"), "amber"),
     line("AUC", headline("roc_auc"), "blue"),
   ];
-  if (!lines.some(isDrawn)) return drawNoChart("rates-chart", view.whyNoTrend());
-  drawChart("rates-chart", lines, timeAxis(points), axis("", { suggestedMin: 0.5, max: 1 }));
+  if (!lines.some(isDrawn)) return drawNoChart("rates-chart", whyNoTrend(view, periods));
+  drawChart("rates-chart", lines, periodAxis(periods), axis("", { suggestedMin: 0.5, max: 1 }));
 }
 
 function drawRoc(view) {

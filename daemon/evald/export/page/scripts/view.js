@@ -2,21 +2,12 @@
 
 const NO_PAIRS = "no labelled pairs in this window";
 const HIDDEN = "a decision hides the truth, and no holdout supplies it";
-const WINDOWS_IN_TIME_CHARTS = 12;
 
 class View {
   constructor(monitor, version, window) {
     Object.assign(this, monitor, { monitor, version, window });
-    this.own = this.ownIn(this.report);
-    this.overall = this.overallIn(this.report);
-  }
-
-  ownIn(report) {
-    return report.versions?.[this.version]?.windows?.[this.window] ?? {};
-  }
-
-  overallIn(report) {
-    return report.windows?.[this.window] ?? {};
+    this.own = this.report.versions?.[version]?.windows?.[window] ?? {};
+    this.overall = this.report.windows?.[window] ?? {};
   }
 
   get allVersions() {
@@ -37,19 +28,9 @@ class View {
     return this.own.pairs !== undefined && decisions.some(isMissing);
   }
 
-  // The history and the present. A live chart reaches back far enough to show the window turn over.
-  points(isLive) {
-    if (this.time === null) return [];
-    const { seconds } = this.setup.windows.find(({ name }) => name === this.window);
-    const reach = Math.max(WINDOWS_IN_TIME_CHARTS * seconds, 1800);
-    const start = isLive && seconds ? this.time - reach : -Infinity;
-    const earlier = this.history.filter(({ time }) => start <= time && time < this.time);
-    return [...earlier, { ...this.report, time: this.time }];
-  }
-
   // Of the positive class, or the mean over more than two.
-  headline(metric, own = this.own) {
-    const { positive } = this.setup;
+  headline(metric) {
+    const [{ positive }, own] = [this.setup, this.own];
     return positive === null ? own[`macro_${metric}`] : own[metric]?.[positive];
   }
 
@@ -74,17 +55,11 @@ class View {
     return this.whyNot("the predictions carry no score");
   }
 
-  whyNoTrend() {
-    return this.time === null ? "no event has a time" : this.whyNot();
-  }
-
   whyNoProbabilities() {
     if (this.setup.raw_scores) return "raw scores are not probabilities";
     return this.whyNot("the predictions carry no probabilities");
   }
 }
-
-const trend = (points, read) => points.map((report) => ({ x: report.time, y: read(report) }));
 
 const curve = (map) =>
   entries(map)
