@@ -9,13 +9,13 @@ from evald.gauges.period_query import PeriodQuery
 from evald.join.changes import Ints
 from evald.summaries.history.history import History
 from evald.summaries.history.sums import Sums
-from evald.summaries.history.tables import Table
+from evald.summaries.history.tables import HistoryTable
 from evald.times import NO_TIME
 
 _BUCKETS_AT_ONCE = 192  # bounds the memory of a reading, and the time between its pauses
 
 
-def stored_edges(history: History, tables: list[Table], query: PeriodQuery) -> Ints:
+def stored_edges(history: History, tables: list[HistoryTable], query: PeriodQuery) -> Ints:
     """From the first event to the clock at most. The tables have the same widths."""
     firsts = [at for table in tables if (at := history.first_instant(table)) is not None]
     if not firsts:
@@ -41,13 +41,13 @@ def stored_edges(history: History, tables: list[Table], query: PeriodQuery) -> I
     return np.asarray(edges[too_early:])
 
 
-def timeless_edges(history: History, table: Table) -> Ints:
+def timeless_edges(history: History, table: HistoryTable) -> Ints:
     """Those of the bucket that holds the events with no time."""
     width = history.widths(table)[-1]
     return NO_TIME // width * width + np.array([0, width])
 
 
-def runs(history: History, table: Table, edges: Ints) -> Iterator[Ints]:
+def runs(history: History, table: HistoryTable, edges: Ints) -> Iterator[Ints]:
     """The edges of a few periods at a time, all of which one width of bucket can give."""
     begin = 0
     while begin < len(edges) - 1:
@@ -62,7 +62,7 @@ def runs(history: History, table: Table, edges: Ints) -> Iterator[Ints]:
         begin += count - 1
 
 
-def read_run(history: History, table: Table, edges: Ints) -> Sums:
+def read_run(history: History, table: HistoryTable, edges: Ints) -> Sums:
     """The rows of a run, each with the number of its `period`."""
     start, end = int(edges[0]), int(edges[-1])
     if len(edges) == 2:

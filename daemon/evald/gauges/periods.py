@@ -93,7 +93,7 @@ class _PeriodReader:
     def read(self, edges: Ints) -> Iterator[Period]:
         count, crowded = len(edges) - 1, set[int]()
 
-        def rows_of(table: tables.Table, crowded: set[int]) -> tuple[Sums, Sums]:
+        def rows_of(table: tables.HistoryTable, crowded: set[int]) -> tuple[Sums, Sums]:
             """Those that are wanted, and those of all values of the slice's dimension."""
             rows = read_run(self._history, table, edges)
             crowded.update(rows["period"][self._may_be_wanted(rows)].tolist())

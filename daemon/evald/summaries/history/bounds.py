@@ -4,7 +4,7 @@ import numpy as np
 
 from evald.summaries.history.scales import NO_SCORE
 from evald.summaries.history.sums import Sums, grouped, groups, select, size
-from evald.summaries.history.tables import FOR_PERIODS, Table
+from evald.summaries.history.tables import FOR_PERIODS, HistoryTable
 
 ROWS_OF_A_BUCKET = 4096
 CROWDED = 1  # in the tables for periods, the digest of a name that a full bucket gave up
@@ -14,7 +14,7 @@ _DETAILS_OF_PERIODS = ("version", "value")
 _LEVELS = 64
 
 
-def merged(table: Table, rows: Sums, most_steps: int) -> Sums:
+def merged(table: HistoryTable, rows: Sums, most_steps: int) -> Sums:
     """One row for each key, in order of bucket. A sketch is coarsened until it fits."""
     keys, sums = ("bucket", *table.keys), ("count", *table.sums)
     if "step" not in rows or not size(rows):
@@ -40,7 +40,7 @@ def merged(table: Table, rows: Sums, most_steps: int) -> Sums:
     return grouped(_coarsened(rows, shifts[sketch]), keys, sums) if shifts.any() else rows
 
 
-def capped(table: Table, rows: Sums, most_steps: int) -> Sums:
+def capped(table: HistoryTable, rows: Sums, most_steps: int) -> Sums:
     """In a bucket with too many rows, the smallest give up one detail after another."""
     most = _most_rows(rows, most_steps)
     details, nameless = (_DETAILS_OF_PERIODS, CROWDED) if table in FOR_PERIODS else (_DETAILS, 0)

@@ -5,7 +5,7 @@ from evald.join.changes import Changes
 from evald.state.shelf import Shelf
 from evald.summaries.history.series import Series, Tier
 from evald.summaries.history.sums import Sums, size, stacked
-from evald.summaries.history.tables import FOR_DETECTORS, FOR_PERIODS, Table
+from evald.summaries.history.tables import FOR_DETECTORS, FOR_PERIODS, HistoryTable
 from evald.times import DAY, HOUR, MINUTE, NO_TIME
 
 TIERS = (Tier(MINUTE, 2 * DAY), Tier(HOUR, 400 * DAY), Tier(DAY, None))
@@ -23,7 +23,7 @@ class History:
         self._shelf = shelf
         self._unadded: list[Changes] = []
         self._has_grown = False
-        self._series: dict[Table, list[Series]] = {}
+        self._series: dict[HistoryTable, list[Series]] = {}
         for table in (*FOR_DETECTORS, *(FOR_PERIODS if period_tiers else ())):
             tiers = TIERS if table in FOR_DETECTORS else period_tiers
             rows = table.rows(none, monitor)
@@ -40,7 +40,7 @@ class History:
         if sum(map(len, self._unadded)) >= _ROWS_AT_ONCE:
             self._catch_up()
 
-    def add_rows(self, table: Table, rows: Sums) -> None:
+    def add_rows(self, table: HistoryTable, rows: Sums) -> None:
         """Rows whose `bucket` is an instant."""
         width = 1
         for series in self._series[table] if size(rows) else ():
@@ -54,11 +54,11 @@ class History:
         if is_due:
             self._tidy()
 
-    def widths(self, table: Table) -> list[int]:
+    def widths(self, table: HistoryTable) -> list[int]:
         """Narrowest first."""
         return [series.tier.width for series in self._series[table]]
 
-    def first_instant(self, table: Table) -> int | None:
+    def first_instant(self, table: HistoryTable) -> int | None:
         """The start of the first bucket with a time, at the finest width that reaches it."""
         found = self.next_bucket(table, self.widths(table)[-1], NO_TIME // 2)
         if found is None:
@@ -66,18 +66,18 @@ class History:
         finer = self.next_bucket(table, self.finest_width(table, found), found)
         return found if finer is None else finer
 
-    def finest_width(self, table: Table, instant: int) -> int:
+    def finest_width(self, table: HistoryTable, instant: int) -> int:
         """That of the narrowest buckets which still reach back to the instant."""
         tiers = (series.tier for series in self._series[table])
         return next(tier.width for tier in tiers if instant >= self._oldest(tier))
 
-    def buckets(self, table: Table, width: int, start: int, end: int) -> Sums:
+    def buckets(self, table: HistoryTable, width: int, start: int, end: int) -> Sums:
         """Those of one width that begin in [start, end). `bucket` is then an instant."""
         self._catch_up()
         rows = self._at(table, width).read(-(-start // width), -(-end // width))
         return rows | {"bucket": rows["bucket"] * width}
 
-    def between(self, table: Table, start: int, end: int, widest: int = DAY) -> Sums:
+    def between(self, table: HistoryTable, start: int, end: int, widest: int = DAY) -> Sums:
         """In as few buckets as will do. Each end must be on an edge of its `finest_width`."""
         widths = self.widths(table)
         *finer, width = [width for width in widths if width <= widest] or widths[:1]
@@ -91,7 +91,7 @@ class History:
         )
         return stacked([before, self.buckets(table, width, first, last), after])
 
-    def next_bucket(self, table: Table, width: int, start: int) -> int | None:
+    def next_bucket(self, table: HistoryTable, width: int, start: int) -> int | None:
         """The start of the first bucket with rows, from the one that holds this instant."""
         self._catch_up()
         found = self._at(table, width).next_bucket(start // width)
@@ -104,7 +104,7 @@ class History:
         for series in (each for tiers in self._series.values() for each in tiers):
             series.save()
 
-    def _at(self, table: Table, width: int) -> Series:
+    def _at(self, table: HistoryTable, width: int) -> Series:
         return next(series for series in self._series[table] if series.tier.width == width)
 
     def _oldest(self, tier: Tier) -> int:

@@ -11,7 +11,7 @@ import numpy as np
 from evald.state.shelf import Shelf
 from evald.summaries.history.bounds import capped, merged, without_cancelled
 from evald.summaries.history.sums import Sums, select, size, stacked
-from evald.summaries.history.tables import Table
+from evald.summaries.history.tables import HistoryTable
 
 _RECENT_ROWS = 1024
 _BUCKETS_OF_A_PAGE = 96
@@ -24,7 +24,7 @@ class Tier(NamedTuple):
 
 
 class Series:
-    def __init__(self, table: Table, tier: Tier, empty: Sums, shelf: Shelf) -> None:
+    def __init__(self, table: HistoryTable, tier: Tier, empty: Sums, shelf: Shelf) -> None:
         self.tier = tier
         self._table = table
         self._empty = empty

@@ -27,7 +27,7 @@ _GREATEST_SCORE = 1e100  # so that sums of raw scores stay finite
 
 
 @dataclass(frozen=True)
-class Table:
+class HistoryTable:
     name: str
     keys: tuple[str, ...]
     sums: tuple[str, ...]
@@ -41,13 +41,13 @@ def _by_dating(
     sums: tuple[str, ...],
     rows: Callable[[Paired, Ints, Monitor], Sums],
     has_minutes: bool = True,
-) -> dict[Dating, Table]:
-    def table(by: Dating) -> Table:
+) -> dict[Dating, HistoryTable]:
+    def table(by: Dating) -> HistoryTable:
         def dated(changes: Changes, monitor: Monitor) -> Sums:
             pairs = changes.pairs
             return rows(pairs, pairs.date if by == "label" else pairs.time, monitor)
 
-        return Table(f"{name}_by_{by}", keys, sums, dated, has_minutes)
+        return HistoryTable(f"{name}_by_{by}", keys, sums, dated, has_minutes)
 
     return {"label": table("label"), "prediction": table("prediction")}
 
@@ -191,8 +191,8 @@ SLICE_PAIRS = _by_dating("slice_pairs", (*_SLICE, *CELL_KEYS), FIVE_SUMS, _slice
 RANKS = _by_dating(
     "ranks", ("version", "served", "class", "level", "step"), ("positive", "negative"), _ranks
 )
-PREDICTIONS = Table("predictions", _MADE, ("w", "wa"), _predictions)
-SLICE_PREDICTIONS = Table(
+PREDICTIONS = HistoryTable("predictions", _MADE, ("w", "wa"), _predictions)
+SLICE_PREDICTIONS = HistoryTable(
     "slice_predictions", (*_SLICE, *_MADE), ("w", "wa"), _slice_predictions, False
 )
 FOR_PERIODS = (
@@ -204,15 +204,15 @@ FOR_PERIODS = (
 )
 
 # For detectors: dated by the prediction's arrival, which no sender's clock can move.
-SCORES = Table(
+SCORES = HistoryTable(
     "scores", (*_MADE, "censoring", "bin"), ("w", "wa", "ws", "spread", "spread_squared"), _scores
 )
-LABELLED_SCORES = Table(
+LABELLED_SCORES = HistoryTable(
     "labelled_scores", (*_MADE, "bin", "actual", "band"), ("w", "wa"), _labelled_scores, False
 )
-LABELS = Table("labels", ("version", *_CELL, "band", "octave"), ("w", "wa", "ww"), _labels)
-SLICE_ERRORS = Table("slice_errors", (*_SLICE, *_CELL), ("w", "wa"), _slice_errors)
+LABELS = HistoryTable("labels", ("version", *_CELL, "band", "octave"), ("w", "wa", "ww"), _labels)
+SLICE_ERRORS = HistoryTable("slice_errors", (*_SLICE, *_CELL), ("w", "wa"), _slice_errors)
 # And by the arrival of the outcome. An orphan is taken back in the band of the time that it waited.
-REPORTS = Table("reports", ("actual",), (), _reports)
-FEED = Table("feed", ("kind", "band"), (), _feed)
+REPORTS = HistoryTable("reports", ("actual",), (), _reports)
+FEED = HistoryTable("feed", ("kind", "band"), (), _feed)
 FOR_DETECTORS = (SCORES, LABELLED_SCORES, LABELS, SLICE_ERRORS, REPORTS, FEED)
