@@ -18,7 +18,7 @@ GOLDEN = Path(__file__).with_name("golden.prom")
 
 
 def scrape_of(monitors):
-    _, [snapshot] = evaluate(monitors)
+    _, snapshot, _ = evaluate(monitors)
     text = render(snapshot)
     subprocess.run([require("promtool"), "check", "metrics"], input=text, check=True)
     # The export would hide a series given twice, and promtool would not mind one.
