@@ -83,32 +83,22 @@ def moderation_events(end=END):
     return predictions, outcomes
 
 
-def evaluate(monitors, steps=1):
-    """From {name: (settings, (predictions, outcomes))}: the config, and a snapshot at each step."""
+def evaluate(monitors):
+    """From {name: (settings, (predictions, outcomes))}: the config, the snapshot, the pipelines."""
     settings = {name: monitor for name, (monitor, _) in monitors.items()}
     config = Config.model_validate({"listen": "127.0.0.1:0", "monitors": settings})
-    clocks = [(END - SPAN_SECONDS * left // steps) * SECOND for left in reversed(range(steps))]
-    runs = [
-        list(_run(name, config.monitors[name], streams, clocks))
-        for name, (_, streams) in monitors.items()
-    ]
-    return config, [Snapshot(list(step)) for step in zip(*runs, strict=True)]
+    pipelines = {}
+    for name, (_, streams) in monitors.items():
+        monitor = config.monitors[name]
+        pipelines[name] = Pipeline(name, monitor, Shelf(MemoryStore()))
+        pipelines[name].apply(decoded(monitor, streams), END * SECOND)
+    return config, Snapshot([pipeline.snapshot() for pipeline in pipelines.values()]), pipelines
 
 
-def _run(name, monitor, streams, clocks):
-    pipeline = Pipeline(name, monitor, Shelf(MemoryStore()))
+def decoded(monitor, streams, now=END):
     parts = []
     for (stream, source), events in zip(monitor.sources, streams, strict=True):
         messages = [json.dumps(event).encode() for event in events]
         records = Records(stream, range(1, len(messages) + 1), messages)
-        parts.append(Decoder(monitor, stream, source).decode(records, END * SECOND))
-    events, before = Events.concatenate(parts), -math.inf
-    for clock in clocks:
-        due = [
-            rows[(before < rows["arrival"]) & (rows["arrival"] <= clock)]
-            for rows in (events.predictions, events.outcomes)
-        ]
-        rejections = events.rejections if clock == clocks[-1] else []
-        pipeline.apply(Events(*due, events.names, rejections), clock)
-        before = clock
-        yield pipeline.snapshot()
+        parts.append(Decoder(monitor, stream, source).decode(records, now * SECOND))
+    return Events.concatenate(parts)

@@ -1,11 +1,16 @@
 """`--every`: a row for each period, or a history that Prometheus can load."""
 
+import csv
+import io
+import json
 import re
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from evald.gauges.periods import Period
+from tests.history import rig
 from tests.replay.command import configure, evald, words
 from tests.servers.programs import require
 from tests.servers.prometheus import Prometheus
@@ -26,9 +31,71 @@ def test_the_table_has_a_row_a_week_with_that_weeks_pairs_alone():
     assert re.findall(r"(2023-\d\d-\d\d) (\S+)(?: ± \S+)? (\S+) (\S+)", text) == [
         ("2023-11-09", "0.1", "1", "10"),
         ("2023-11-16", "0.4", "4", "10"),
-        ("2023-11-23", "-", "-", "0"),
+        ("2023-11-23", "-", "0", "0"),
         ("2023-11-30", "0.2", "2", "10"),
     ]
+
+
+def csv_rows(*arguments):
+    return list(csv.DictReader(io.StringIO(evald("replay", *arguments, "--format", "csv").stdout)))
+
+
+@pytest.mark.parametrize("by", ["label", "prediction"])
+def test_csv_has_exact_periods_of_any_age_that_add_up_through_corrections(by):
+    events = rig.traffic(1500, 500 * rig.DAY)
+    made, told = ([e for e in events if rig.is_outcome(e) == wanted] for wanted in (False, True))
+    config = configure(
+        made, told, fields={"weight": "weight"}, wait="10d", cost=rig.MONITOR["cost"]
+    )
+    lines = csv_rows(config, "--every", "month", "--time-zone", "Asia/Kathmandu", "--by", by)
+    assert {line["start"][7:] for line in lines} == {"-01T00:00:00+05:45"}
+
+    def period(line):
+        start, end = (rig.at(line[name]) * 10**6 for name in ("start", "end"))
+        cells = {(a, p): float(line[f"confusion:{a}:{p}"]) for a in "01" for p in "01"}
+        figures = (float(text) if text else None for text in list(line.values())[5:16])
+        return Period(start, end, *figures, confusion=cells)
+
+    rig.assert_as_the_reference(list(map(period, lines)), events, by, auc_within=1e-9)
+
+
+def test_events_with_no_time_have_a_row_of_their_own():
+    rows = [{"time": time, "score": 0.1, "label": 1} for time in (None, None, START)]
+    lines = csv_rows(configure(rows), "--every", "day")
+    assert [(r["start"], r["pairs"]) for r in lines] == [("", "2"), ("2023-11-09T00:00:00Z", "1")]
+    assert [(r["start"], r["pairs"]) for r in csv_rows(configure(rows[:2]))] == [("", "2")]
+
+
+def test_periods_can_be_of_one_version_and_slice():
+    rows = [
+        {"time": START, "score": 0.1, "label": 1, "version": f"v{n % 2}", "shop": f"s{n % 3}"}
+        for n in range(12)
+    ]
+    [line] = csv_rows(configure(rows, slices=["shop"]), "--version", "v1", "--slice", "shop:s0")
+    assert (line["version"], line["slice"], line["pairs"]) == ("v1", "shop:s0", "2")
+
+
+def test_json_has_a_report_at_each_edge_and_at_the_end():
+    rows = [{"time": START + 3600 * hour, "score": 0.1, "label": 1} for hour in (0, 30, 50)]
+    options = ["--format", "json", "--every", "day", "--time-zone", "Europe/Berlin"]
+    lines = evald("replay", configure(rows), *options).stdout.splitlines()
+    assert [json.loads(line)["monitors"]["m"]["clock"] for line in lines] == [
+        "2023-11-09T23:00:00Z",
+        "2023-11-10T23:00:00Z",
+        "2023-11-11T02:00:00Z",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "why"),
+    [
+        ("--by prediction", "needs --every"),
+        ("--every 1h --version v1 --format json", "needs --format table or csv"),
+        ("--every 1h --time-zone Berlin", "not a time zone"),
+    ],
+)
+def test_an_option_that_would_do_nothing_is_refused(options, why):
+    assert why in words(evald("replay", "evald.yaml", *options.split(), exits=2).stderr)
 
 
 def test_openmetrics_backfills_a_real_prometheus(tmp_path):

@@ -1,6 +1,7 @@
 """The real web server in this process, with the test in the place of the engine."""
 
 import contextlib
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -8,6 +9,7 @@ import httpx
 from evald.config.root import Config
 from evald.service.inbox import Inbox
 from evald.service.pulse import Pulse
+from evald.service.queries import Queries
 from evald.service.web import WebServer
 from evald.snapshot import Snapshot
 from tests.servers.programs import eventually
@@ -24,12 +26,15 @@ def configure(monitor=None, **top):
 
 
 class Rig(contextlib.ExitStack):
-    def __init__(self, config=None, snapshot=None, history=(), verify=False):
+    def __init__(self, config=None, snapshot=None, verify=False, pipelines=None):
         super().__init__()
         self.snapshot = snapshot or Snapshot([])
         self.inbox = Inbox()
+        self.pipelines = pipelines
+        self.queries = Queries(self._answer)
+        self._turn = threading.Lock()
         self.server = WebServer(
-            config or configure(), lambda: self.snapshot, self.inbox, Pulse(), history
+            config or configure(), lambda: self.snapshot, self.inbox, self.queries, Pulse()
         )
         self.stored = []
         self._verify = verify
@@ -44,6 +49,12 @@ class Rig(contextlib.ExitStack):
             httpx.Client(base_url=self.url, timeout=30, verify=self._verify)
         )
         return self
+
+    def _answer(self):
+        snapshots = {monitor.name: monitor for monitor in self.snapshot.monitors}
+        with self._turn:
+            while self.queries:
+                self.queries.take_turn(lambda name: (self.pipelines[name], snapshots[name]))
 
     def post_and_hold(self, path, **request):
         """The answer to come, and the submission that it waits for."""

@@ -7,9 +7,14 @@ from playwright.sync_api import expect
 
 from evald.export import page
 from evald.export.json_report import report
+from evald.export.period_report import json_rows
 from evald.gauges.catalog import EXPECTED_COST
+from evald.gauges.period_query import PeriodQuery
+from evald.gauges.periods import periods
 from evald.snapshot import Rejection
+from evald.times import MINUTE
 from tests.export.traffic import END, FRAUD, MODERATION, evaluate, fraud_events, moderation_events
+from tests.replay import command
 from tests.web.rig import MONITOR, Rig, configure
 
 expect.set_options(timeout=30_000)
@@ -20,18 +25,28 @@ MARKUP = "</script><!--<img src=x onerror=\"document.title='run'\">$&${style}"
 @pytest.fixture(scope="module")
 def simulated():
     streams = {"fraud": (FRAUD, fraud_events()), "moderation": (MODERATION, moderation_events())}
-    return evaluate(streams, steps=6)
+    return evaluate(streams)
 
 
 @pytest.fixture
 def open_saved(tab, tmp_path):
-    def open_saved(config, snapshots):
+    def open_saved(config, snapshot, pipelines):
+        charts = {name: charts_of(pipeline) for name, pipeline in pipelines.items()}
         path = tmp_path / "saved.html"
-        path.write_text(page.render(snapshots[-1], config, snapshots[:-1]), encoding="utf-8")
+        path.write_text(page.render(snapshot, config, charts), encoding="utf-8")
         tab.context.set_offline(True)
         tab.goto(path.as_uri())
 
     return open_saved
+
+
+def charts_of(pipeline):
+    def rows(version):
+        query = PeriodQuery(30 * MINUTE, version=version)
+        return json_rows(list(periods(pipeline.summaries, pipeline.monitor, query, [])), query)
+
+    names = pipeline.summaries.versions.texts().values()
+    return {"served": rows(None), "versions": {name: rows(name) for name in names}}
 
 
 def few(rows, **settings):
@@ -59,21 +74,36 @@ def test_a_saved_page_shows_the_snapshot_with_no_network(tab, open_saved, simula
     requests = []
     tab.on("request", lambda request: requests.append(request.url))
     open_saved(*simulated)
-    own = report(simulated[1][-1])["monitors"]["fraud"]["versions"]["v1"]["windows"]["1h"]
+    own = report(simulated[1])["monitors"]["fraud"]["versions"]["v1"]["windows"]["1h"]
 
     expect(tab.locator("#expected-cost .value")).to_have_text(f"{own['expected_cost']:.3g}")
     expect(figure(tab, "Recall").first).to_have_text(f"{own['recall']['fraud']:.3f}")
     missed = tab.locator("#matrix tr:nth-child(3) td").first
     expect(missed).to_contain_text(str(own["confusion"]["fraud"]["legit"]))
     cost = drawn(tab, "cost-chart")
-    assert len(cost["Cost"]) == 6
-    assert cost["Cost"][-1] == own["expected_cost"]
-    upper = own["expected_cost"] + 1.96 * own["expected_cost_stderr"]
+    rows = charts_of(simulated[2]["fraud"])["versions"]["v1"]
+    assert cost["Cost"] == [row["expected_cost"] for row in rows]
+    upper = rows[-1]["expected_cost"] + 1.96 * rows[-1]["expected_cost_stderr"]
     assert cost["95% interval"][-1] == pytest.approx(upper)
-    assert (cost["Baseline"][-1], cost["Budget"]) == (own["baseline_cost"], [3, 3])
+    assert (cost["Baseline"][-1], cost["Budget"]) == (rows[-1]["baseline_cost"], [3, 3])
+    assert drawn(tab, "rates-chart")["AUC"] == [row["roc_auc"] for row in rows]
     assert drawn(tab, "roc-chart")["fraud"] == sorted(own["roc_tpr"]["fraud"].values())
-    assert tab.locator("canvas").count() == 6
+    assert tab.locator("canvas").count() == 5
     assert requests == [tab.url]
+
+
+def test_a_report_has_real_periods_and_gaps_without_being_asked(tab, tmp_path, in_scratch_folder):
+    rows = [
+        {"time": END + day * 86400 + n, "score": 0.1, "label": int(n < wrong)}
+        for day, wrong in {0: 1, 1: 7, 40: 2}.items()
+        for n in range(10)
+    ]
+    path = tmp_path / "report.html"
+    path.write_bytes(
+        command.evald("replay", command.configure(rows), "--format", "html").stdout_bytes
+    )
+    tab.goto(path.as_uri())
+    assert drawn(tab, "cost-chart")["Cost"] == [0.1, 0.7, *[None] * 38, 0.2]
 
 
 def test_it_names_the_spike_the_slice_the_better_version_and_the_rejection(
@@ -127,10 +157,10 @@ def test_users_text_stays_text(tab, open_saved):
     settings = {"classes": ["__proto__", MARKUP], "positive": MARKUP, "slices": ["constructor"]}
     event = {"id": 1, "time": END, "score": 0.9, "version": MARKUP, "constructor": MARKUP}
     outcome = {"id": 1, "time": END, "label": "__proto__"}
-    config, [snapshot] = evaluate({"m": (MONITOR | settings, ([event], [outcome]))})
+    config, snapshot, pipelines = evaluate({"m": (MONITOR | settings, ([event], [outcome]))})
     rejection = Rejection("outcomes", "reason", MARKUP, MARKUP, 1, MARKUP)
     monitor = replace(snapshot.monitors[0], rejections=[rejection])
-    open_saved(config, [replace(snapshot, monitors=[monitor], problems=[MARKUP])])
+    open_saved(config, replace(snapshot, monitors=[monitor], problems=[MARKUP]), pipelines)
 
     for place in ["version", "notices", "matrix", "cost-sources", "slices", "rejections code"]:
         expect(tab.locator(f"#{place}")).to_contain_text(MARKUP)
@@ -138,16 +168,16 @@ def test_users_text_stays_text(tab, open_saved):
 
 
 def test_no_secret_of_the_config_reaches_the_page():
-    _, [snapshot] = few([(0.9, 1)])
+    _, snapshot, _ = few([(0.9, 1)])
     assert "s3cret" not in page.render(snapshot, configure(http={"token": "s3cret"}))
 
 
 def test_a_live_page_follows_the_snapshots_keeps_its_selection_and_owns_up_when_stale(
     tab, simulated
 ):
-    config, (*history, latest) = simulated
+    config, latest, pipelines = simulated
     cost = tab.locator("#expected-cost .value")
-    with Rig(config, latest, history) as rig:
+    with Rig(config, latest, pipelines=pipelines) as rig:
         tab.goto(f"{rig.url}/#monitor=moderation")
         expect(tab).to_have_title("moderation · evald")
         tab.select_option("#monitor", "fraud")
@@ -161,9 +191,14 @@ def test_a_live_page_follows_the_snapshots_keeps_its_selection_and_owns_up_when_
         rig.snapshot = replace(latest, monitors=[later, moderation])
         expect(cost).to_have_text("777")
         assert (tab.input_value("#version"), tab.input_value("#window")) == ("v2", "10m")
-        assert len(drawn(tab, "cost-chart")["Cost"]) == 5  # two hours of the history, and now
+        asked = {"version": "v2", "every": "2m", "from": END - 2 * 3600}
+        rows = rig.http.get("/v1/fraud/history", params=asked).json()["periods"]
+        costs = [row.get("expected_cost") for row in rows]
+        assert (drawn(tab, "cost-chart")["Cost"], len(costs)) == (costs, 61)
         tab.reload()
         expect(cost).to_have_text("777")
+        expect(tab.locator("#cost-chart canvas")).to_be_visible()
+        assert drawn(tab, "cost-chart")["Cost"] == costs
     expect(tab.locator("#notices")).to_contain_text("evald cannot be reached")
     expect(tab.locator("#status")).to_contain_text("Stale")
     expect(cost).to_have_text("777")

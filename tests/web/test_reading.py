@@ -7,7 +7,6 @@ from evald.gauges.catalog import EXPECTED_COST
 from evald.snapshot import MonitorSnapshot, Snapshot
 from evald.times import SECOND
 from tests.servers.evald import parse_scrape
-from tests.servers.programs import eventually
 from tests.web.rig import Rig
 
 
@@ -58,14 +57,3 @@ def test_unknown_paths_are_not_found(rig):
 def test_the_report_is_json(rig):
     versions = rig.http.get("/report.json").json()["monitors"]["m"]["versions"]
     assert versions["v"]["windows"]["5m"]["expected_cost"] == 2
-
-
-def test_the_history_is_what_was_given_and_what_the_server_sampled():
-    def times(**query):
-        [monitor] = rig.http.get("/page.json", params=query).json()["monitors"]
-        return [point["time"] for point in monitor["history"]]
-
-    with Rig(snapshot=snapshot(2, 1000), history=[snapshot(1, 100), snapshot(1, 200)]) as rig:
-        eventually(lambda: times() == [100, 200, 1000])
-        assert times(since=200) == [1000]
-        assert rig.http.get("/page.json?since=soon").status_code == 400
