@@ -75,7 +75,7 @@ def is_outcome(event):
 
 def pair(id, time, score=0.1, label=1, delay=0, **more):
     return [
-        {"id": id, "time": time, "score": score, "weight": 1, **more},
+        {"id": id, "time": time, "score": score, "weight": 1, "amount": 0, **more},
         {"id": id, "time": time + delay, "label": label},
     ]
 
