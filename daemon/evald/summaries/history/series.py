@@ -15,6 +15,7 @@ from evald.summaries.history.tables import HistoryTable
 
 _RECENT_ROWS = 1024
 _BUCKETS_OF_A_PAGE = 96
+_BUCKETS_OF_A_PAGE_OF_SLICES = 6  # which are far larger, and a page is written whole
 
 
 class Tier(NamedTuple):
@@ -27,6 +28,7 @@ class Series:
     def __init__(self, table: HistoryTable, tier: Tier, empty: Sums, shelf: Shelf) -> None:
         self.tier = tier
         self._table = table
+        self._page_size = _BUCKETS_OF_A_PAGE_OF_SLICES if "value" in empty else _BUCKETS_OF_A_PAGE
         self._empty = empty
         self._shelf = shelf
         self._pages = set(shelf.get("pages", []))
@@ -43,7 +45,7 @@ class Series:
 
     def read(self, first: int, end: int) -> Sums:
         """The rows of these buckets, in order."""
-        wanted = range(first // _BUCKETS_OF_A_PAGE, (end - 1) // _BUCKETS_OF_A_PAGE + 1)
+        wanted = range(first // self._page_size, (end - 1) // self._page_size + 1)
         pages = [self._page(number) for number in sorted(self._pages) if number in wanted]
         paged = stacked([self._empty, *(_between(page, first, end) for page in pages)])
         recent = _between(self._recent, first, end)
@@ -55,24 +57,28 @@ class Series:
 
     def next_bucket(self, first: int) -> int | None:
         """The earliest from this one on that has rows."""
-        pages = sorted(number for number in self._pages if number >= first // _BUCKETS_OF_A_PAGE)
+        pages = sorted(number for number in self._pages if number >= first // self._page_size)
         parts = (rows["bucket"] for rows in (self._recent, *map(self._page, pages[:2])))
         found = [at for each in parts for at in each[each.searchsorted(first) :][:1].tolist()]
         return min(found, default=None)
 
     def tidy(self, first: int) -> None:
         """Drops the buckets before this one, and moves the recent rows to their pages if due."""
-        for number in [n for n in self._pages if n < first // _BUCKETS_OF_A_PAGE]:
+        for number in [n for n in self._pages if n < first // self._page_size]:
             self._put_page(number, self._empty)
         if size(self._recent) <= _RECENT_ROWS:
             return
         recent = _between(self._recent, first, np.iinfo(np.int64).max)
-        for number in np.unique(recent["bucket"] // _BUCKETS_OF_A_PAGE).tolist():
-            own = _between(recent, number * _BUCKETS_OF_A_PAGE, (number + 1) * _BUCKETS_OF_A_PAGE)
-            if number in self._pages:
-                own = self._merged(stacked([self._page(number), own]))
+        for number in np.unique(recent["bucket"] // self._page_size).tolist():
+            own = _between(recent, number * self._page_size, (number + 1) * self._page_size)
+            page = self._page(number) if number in self._pages else self._empty
+            low, high = page["bucket"].searchsorted([own["bucket"][0], own["bucket"][-1] + 1])
+            if low < high:
+                own = self._merged(stacked([select(page, slice(low, high)), own]))
             own = without_cancelled(own, self.tier.most_steps)
-            self._put_page(number, capped(self._table, own, self.tier.most_steps))
+            own = capped(self._table, own, self.tier.most_steps)
+            before, after = select(page, slice(low)), select(page, slice(high, None))
+            self._put_page(number, stacked([before, own, after]))
         self._unsaved["recent"] = self._recent = self._empty
 
     def save(self) -> None:
