@@ -49,6 +49,9 @@ def auc_errors():
             .send(sent)
             .periods([], every="day")
         )
+        if row.withheld:
+            print(f"{shape}: withheld")
+            continue
         error = abs(row.roc_auc - roc_auc_score(labels, scores))
         bound = row.roc_auc_error_bound
         print(f"{shape}: AUC {row.roc_auc:.4f}, off by {error:.5f}, bound {bound:.4f}")

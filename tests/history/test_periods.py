@@ -8,6 +8,7 @@ from evald.gauges.calendar import PeriodError
 from evald.times import SECOND
 from tests.export.traffic import FRAUD, MODERATION, fraud_events, moderation_events
 from tests.history.rig import DAY, HOUR, START, Rig, at, pair
+from tests.history.shapes import SHAPES, scored
 
 
 def spans(rows):
@@ -120,6 +121,18 @@ def test_what_the_gauges_withhold_is_withheld(flag, bad, good):
     rows = Rig().send(events).periods([flag], every="day")
     assert [(row.cost, row.roc_auc) for row in rows] == [bad, good]
     assert [row.pairs for row in rows] == [2, 2]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_auc_of_merged_sketches_is_close_or_withheld(shape):
+    labels, scores = scored(shape, 6000)
+    events = [e for n in range(6000) for e in pair(n, START + 40 * n, scores[n], labels[n])]
+    rig = Rig(score_type="raw" if "raw" in shape else "probability").send(events)
+    [row] = rig.periods([], every="month")
+    if shape == "a cluster with tails":  # it would be off by 0.1
+        assert (row.roc_auc, row.withheld) == (None, "coarse_scores")
+    else:
+        assert row.roc_auc == pytest.approx(roc_auc_score(labels, scores), abs=0.001)
 
 
 def test_beyond_two_classes_rates_are_means_over_the_classes():

@@ -12,6 +12,7 @@ _REASONS = {
     "ids_reused": "ids are reused",
     "crowded": "there were too many versions or slices to keep apart",
     "scores_contradicted": "the scores cannot mean what the config takes them for",
+    "coarse_scores": "most scores lie too close together for an AUC",
     "censored": "a decision hides the truth, and no holdout supplies it",
 }
 

@@ -29,9 +29,10 @@ from evald.summaries.names import POOL, POOL_NAME, NameTable
 from evald.summaries.summaries import Summaries
 from metrics_core import Confusion, cost, rates
 
-Reason = Literal["ids_reused", "crowded", "scores_contradicted", "censored"]
+Reason = Literal["ids_reused", "crowded", "scores_contradicted", "censored", "coarse_scores"]
 
 _CELL_KEYS = ("period", "shadow", "censoring", "served_decision", "actual", "decision")
+_WIDEST_AUC_BOUND = 0.05
 _BY_TIME = Window(name=ALL)  # a period is censored as a window of time is
 
 
@@ -134,14 +135,16 @@ class _PeriodReader:
                 yield replace(row, withheld="scores_contradicted")
                 continue
             row = _with_verdicts(row, own_cells[number], all_cells[number], self._monitor)
+            auc, bound = ranking.get(number, (None, None))
             if row.withheld:
                 yield row
             elif number in bad_scores:
                 yield replace(row, withheld="scores_contradicted")
             elif number in crowded_ranks:
                 yield replace(row, withheld="crowded")
+            elif bound and bound > _WIDEST_AUC_BOUND:
+                yield replace(row, withheld="coarse_scores")
             else:
-                auc, bound = ranking.get(number, (None, None))
                 yield replace(row, roc_auc=auc, roc_auc_error_bound=bound)
 
     def _are_wanted(self, rows: Sums, names: tuple[str, ...]) -> Bools:

@@ -4,6 +4,7 @@ const WINDOWS_IN_TIME_CHARTS = 12;
 const LEAST_REACH_SECONDS = 1800;
 const WITHHELD = {
   censored: HIDDEN,
+  coarse_scores: "most scores lie too close together for an AUC",
   crowded: "there were too many versions to keep apart",
   ids_reused: "ids are reused",
   scores_contradicted: "the scores cannot mean what the config takes them for",
