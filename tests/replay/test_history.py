@@ -75,6 +75,15 @@ def test_periods_can_be_of_one_version_and_slice():
     assert (line["version"], line["slice"], line["pairs"]) == ("v1", "shop:s0", "2")
 
 
+def test_each_of_several_busy_versions_has_its_own_auc():
+    rows = [
+        {"time": START, "score": (n + 1) / 6001, "label": int(n >= 3000), "version": f"v{n % 3}"}
+        for n in range(6000)
+    ]
+    [line] = csv_rows(configure(rows), "--version", "v2")
+    assert (line["roc_auc"], line["withheld"]) == ("1", "")
+
+
 def test_json_has_a_report_at_each_edge_and_at_the_end():
     rows = [{"time": START + 3600 * hour, "score": 0.1, "label": 1} for hour in (0, 30, 50)]
     options = ["--format", "json", "--every", "day", "--time-zone", "Europe/Berlin"]

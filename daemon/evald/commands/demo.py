@@ -82,7 +82,7 @@ def _serve(listen: Address) -> None:
     config = demo_config(listen)
     traffic = Traffic(wall_clock(), HISTORY)
     feed = DemoFeed(config.monitors[NAME], traffic, on_live)
-    serve(config, MemoryStore(), feed, is_ready=lambda: feed.is_live)
+    serve(config, MemoryStore(), feed, is_ready=feed.is_near_the_present)
 
 
 def _send(listen: Address, broker: Address) -> None:

@@ -26,17 +26,21 @@ class DemoFeed:
         self._decoders = {stream: Decoder(monitor, stream, s) for stream, s in monitor.sources}
         self._offsets = dict.fromkeys(self._decoders, 0)
         self._clock = traffic.start
-        self.is_live = False
+        self._is_live = False
+
+    def is_near_the_present(self) -> bool:
+        """True a step before `on_live`, so that the page is served by the time it is announced."""
+        return self._clock >= wall_clock() - _STEP
 
     def poll(self, timeout_seconds: float) -> Delivery:
-        if self.is_live:
+        if self._is_live:
             time.sleep(timeout_seconds)
         now = max(wall_clock(), self._clock)
         self._clock = min(self._clock + _STEP, now)
         messages = list(self._traffic.until(self._clock))
         events = Events.concatenate([self._decode(s, messages, now) for s in self._decoders])
-        if self._clock == now and not self.is_live:
-            self.is_live = True
+        if self._clock == now and not self._is_live:
+            self._is_live = True
             self._on_live()
         return Delivery(NAME, events, Bookmark(self._clock, {}))
 

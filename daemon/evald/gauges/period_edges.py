@@ -31,14 +31,14 @@ def stored_edges(history: History, tables: list[HistoryTable], query: PeriodQuer
     )
     wanted = calendar.edges(first, last, query.most_periods)
     widths = np.array([history.finest_width(tables[0], edge) for edge in wanted.tolist()])
-    edges = (wanted + widths // 2) // widths * widths
+    edges: Ints = (wanted + widths // 2) // widths * widths
     if edges[0] == edges[-1]:  # all within one bucket
         edges[0], edges[-1] = wanted[0] // widths[0] * widths[0], _up(wanted[-1], widths[-1])
     if edges[-1] <= history.clock < wanted[-1]:  # or the newest events would be in no period
         edges[-1] = _up(wanted[-1], widths[-1])
     edges = np.unique(edges)
     too_early = max(int(edges.searchsorted(min(firsts), "right")) - 1, 0)
-    return np.asarray(edges[too_early:])
+    return edges[too_early:]
 
 
 def timeless_edges(history: History, table: HistoryTable) -> Ints:
