@@ -28,13 +28,13 @@ def render(rows: Sequence[Period], calendar: Calendar) -> str:
         ]
         for row in rows
     ]
-    title = f"{str(calendar).capitalize()} from ({calendar.zone})"
+    heading = paragraph(f"Every {calendar}, in {calendar.zone}")
     notes = [
         line
         for reason in sorted({row.withheld for row in rows if row.withheld})
         for line in paragraph(f"Figures are left out where {_REASONS[reason]}.", "  ")
     ]
-    return "\n".join([*grid([[title, *_TITLES], *lines]), *notes]) + "\n"
+    return "\n".join(["", *heading, *grid([["From", *_TITLES], *lines]), *notes]) + "\n"
 
 
 def _start(row: Period, calendar: Calendar) -> str:

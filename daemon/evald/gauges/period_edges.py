@@ -44,7 +44,8 @@ def stored_edges(history: History, tables: list[HistoryTable], query: PeriodQuer
 def timeless_edges(history: History, table: HistoryTable) -> Ints:
     """Those of the bucket that holds the events with no time."""
     width = history.widths(table)[-1]
-    return NO_TIME // width * width + np.array([0, width])
+    start = NO_TIME // width * width
+    return np.array([start, start + width])
 
 
 def runs(history: History, table: HistoryTable, edges: Ints) -> Iterator[Ints]:
