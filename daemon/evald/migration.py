@@ -15,9 +15,9 @@ from evald.config.monitor import Monitor
 from evald.decode.columns import NO_LABEL, Rows
 from evald.join.rows import Layout, Tag, slice_column
 from evald.state import codec
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.state.store import FORMAT
-from evald.summaries.agreement import Agreement
+from evald.summaries.agreement import ScoreAgreement
 from evald.summaries.names import ESTABLISHED
 from evald.times import NO_TIME
 
@@ -28,30 +28,32 @@ _OUTCOME_SIZE = 36
 _TAG = bytes([Tag.OUTCOME])
 
 
-def migrate(name: str, monitor: Monitor, shared: Shelf) -> None:
+def migrate(name: str, monitor: Monitor, shared: Keyspace) -> None:
     """The monitor's config must already be known to fit its state."""
-    shelf = Shelf(shared.store, shared.prefix)  # so that no other monitor's writes go with these
-    if shelf.get("meaning") is not None and shelf.get("format") is None:
+    keyspace = Keyspace(
+        shared.store, shared.prefix
+    )  # so that no other monitor's writes go with these
+    if keyspace.get("meaning") is not None and keyspace.get("format") is None:
         log.info("%s: bringing its state from format 1 to %d", name, FORMAT)
-        tables = _NameTables(shelf)
-        entries = _Entries(monitor, shelf.under("join"), tables)
+        tables = _NameTables(keyspace)
+        entries = _Entries(monitor, keyspace.under("join"), tables)
         while entries.convert_some():
             tables.save()
-            shelf.commit()
+            keyspace.commit()
         entries.convert_those_ahead()
         tables.save()
         tables.delete_old()
-        _convert_windows(monitor, shelf)
-        shelf.put("format", FORMAT)
-        shelf.commit()
+        _convert_windows(monitor, keyspace)
+        keyspace.put("format", FORMAT)
+        keyspace.commit()
     shared.put("format", FORMAT)
 
 
 class _NameTables:
     """The join kept them, and its rows held their codes."""
 
-    def __init__(self, shelf: Shelf) -> None:
-        self._old, self._new = shelf.under("join"), shelf.under("names")
+    def __init__(self, keyspace: Keyspace) -> None:
+        self._old, self._new = keyspace.under("join"), keyspace.under("names")
         dimensions = {name for layout in self._old.get("layouts") for name in layout}
         self._members: dict[str, dict[int, list[Any]]] = {}
         for table in ["versions", *map(slice_column, dimensions)]:
@@ -83,7 +85,7 @@ class _NameTables:
 
 
 class _Entries:
-    def __init__(self, monitor: Monitor, join: Shelf, tables: _NameTables) -> None:
+    def __init__(self, monitor: Monitor, join: Keyspace, tables: _NameTables) -> None:
         self._join, self._tables = join, tables
         self._dtypes = [_old_row(monitor.score_columns, each) for each in join.get("layouts")]
         self._layout = Layout(monitor, join)
@@ -159,21 +161,21 @@ def _old_row(score_columns: int, dimensions: list[str]) -> np.dtype[np.void]:
     )
 
 
-def _convert_windows(monitor: Monitor, shelf: Shelf) -> None:
+def _convert_windows(monitor: Monitor, keyspace: Keyspace) -> None:
     """Buckets and count windows gain what is now kept about how each decision was given."""
     for view in ("scorecards", "volumes", "slices"):
-        for key, packed in shelf.store.scan(shelf.under(view).prefix):
+        for key, packed in keyspace.store.scan(keyspace.under(view).prefix):
             value = codec.unpack(packed)
             if isinstance(value, dict) and "identity" in value:
                 count, value["censoring"] = len(value["identity"]), value.pop("sight")
                 value |= {"implied": np.ones(count, bool), "positional": np.zeros(count, bool)}
             elif isinstance(value, dict) and value.keys() & {"evaluation", "forecast"}:
-                value["agreement"] = Agreement(monitor).to_columns()
+                value["agreement"] = ScoreAgreement(monitor).to_columns()
                 if "tally" in value:
                     value["cells"] = value.pop("tally")
-            shelf.staged[key] = codec.pack(value)
-    for name, value in shelf.under("detectors").under("reports").committed().items():
-        shelf.under("reports").put(name, value)
-    observed = shelf.under("observed")
+            keyspace.staged[key] = codec.pack(value)
+    for name, value in keyspace.under("detectors").under("reports").committed().items():
+        keyspace.under("reports").put(name, value)
+    observed = keyspace.under("observed")
     observed.put("added", {shape: w["added"] for shape, w in observed.get("windows", {}).items()})
     observed.delete("windows")

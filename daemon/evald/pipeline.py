@@ -12,28 +12,28 @@ from evald.gauges.withholding import trustworthy
 from evald.join.join import Join
 from evald.migration import migrate
 from evald.snapshot import MonitorSnapshot
+from evald.state.keyspace import Keyspace
 from evald.state.meaning import keep_meaning
-from evald.state.shelf import Shelf
 from evald.summaries.history.history import TIERS
 from evald.summaries.history.series import Tier
 from evald.summaries.summaries import Summaries
 
 
-def monitor_shelf(root: Shelf, name: str) -> Shelf:
+def monitor_keyspace(root: Keyspace, name: str) -> Keyspace:
     return root.under("monitor").under(name)
 
 
 class Pipeline:
     def __init__(
-        self, name: str, monitor: Monitor, root: Shelf, period_tiers: tuple[Tier, ...] = TIERS
+        self, name: str, monitor: Monitor, root: Keyspace, period_tiers: tuple[Tier, ...] = TIERS
     ) -> None:
         self.name = name
         self.monitor = monitor
-        self.shelf = shelf = monitor_shelf(root, name)
-        keep_meaning(name, monitor, shelf)
-        migrate(name, monitor, shelf)
-        self._join = Join(monitor, shelf.under("join"))
-        self._summaries = Summaries(monitor, shelf, self._join.no_changes(), period_tiers)
+        self.keyspace = keyspace = monitor_keyspace(root, name)
+        keep_meaning(name, monitor, keyspace)
+        migrate(name, monitor, keyspace)
+        self._join = Join(monitor, keyspace.under("join"))
+        self._summaries = Summaries(monitor, keyspace, self._join.no_changes(), period_tiers)
         self._windows = WindowGauges(self._summaries, monitor)
         self._limits = alert_limits(monitor)
         self.has_news = True  # since the last `save`, besides the moving of the clock

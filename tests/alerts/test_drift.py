@@ -17,7 +17,7 @@ def found(rng, error_rate=0.1, score=0.3, **columns):
     """For each signal that drifts: the first day on which it shows, its direction and its size."""
     actual = FRAUD * (rng.random(len(TIMES)) < error_rate)
     rows = pairs(TIMES, actual=actual, scores=score + rng.normal(0, 0.05, len(TIMES)), **columns)
-    watch, drifts = Watch(lambda setting, shelf: [Drift(shelf)]), {}
+    watch, drifts = Watch(lambda setting, keyspace: [Drift(keyspace)]), {}
     for clock in range(6 * HOUR, END, 6 * HOUR):
         watch.feed(clock, rows).restart()
         for (signal,), change in watch.series("evald_drift_change").items():

@@ -9,7 +9,7 @@ from evald.views.detectors.spikes import Spikes
 
 from evald.config.monitor import Monitor
 from evald.join.changes import Facts, Orphans
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.state.store import MemoryStore
 from evald.times import DAY, MINUTE
 from metrics_core import CostMatrix
@@ -38,7 +38,7 @@ class Watch:
     """Times are counted from START."""
 
     def __init__(self, views=detectors, **keys):
-        self.shelf = Shelf(MemoryStore())
+        self.keyspace = Keyspace(MemoryStore())
         self.clock = 0
         self._make_views, self._keys, self._views = views, FRAUD_MONITOR | keys, []
         self.restart()
@@ -46,13 +46,15 @@ class Watch:
     def restart(self, **edits):
         for view in self._views:
             view.save()
-        self.shelf.commit()
+        self.keyspace.commit()
         self._keys |= edits
         monitor = Monitor.model_validate(self._keys)
         listed = {place: (c.fixed, c.per_amount) for place, c in monitor.listed_costs.items()}
         self.costs = CostMatrix.named(range(len(monitor.classes)), listed)
         setting = Setting(monitor, self.costs, _NAMES, [_NAMES] * len(monitor.slices))
-        self._views = self._make_views(setting, Shelf(self.shelf.store, staged=self.shelf.staged))
+        self._views = self._make_views(
+            setting, Keyspace(self.keyspace.store, staged=self.keyspace.staged)
+        )
         for view in self._views:
             view.advance(START + self.clock)
         return self

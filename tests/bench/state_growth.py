@@ -8,8 +8,8 @@ import psutil
 
 from evald.config.monitor import Monitor
 from evald.pipeline import Pipeline
+from evald.state.keyspace import Keyspace
 from evald.state.rocks import RocksStore
-from evald.state.shelf import Shelf
 from evald.times import DAY, HOUR, MINUTE, SECOND
 from tests.bench import traffic
 from tests.bench.measure import RUNS
@@ -23,7 +23,7 @@ class Engine:
     def __init__(self, store, **keys):
         sources = {"predictions": {"topic": "p"}, "outcomes": {"topic": "o"}}
         self.monitor = Monitor.model_validate(traffic.MONITOR | sources | keys)
-        self.root = Shelf(store)
+        self.root = Keyspace(store)
         self.pipeline = Pipeline("bench", self.monitor, self.root)
         self.chance = np.random.default_rng(0)
 

@@ -10,7 +10,7 @@ from evald.export.prometheus import render
 from evald.pipeline import Pipeline
 from evald.records import Records
 from evald.snapshot import Snapshot
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.state.store import MemoryStore
 from tests.servers.evald import parse_scrape
 
@@ -81,7 +81,7 @@ def scrape(config, prediction_records, outcome_records=None, registry=None):
         Decoder(built, stream, source, registry).decode(batches[stream], NOW)
         for stream, source in built.sources
     ]
-    pipeline = Pipeline("m", built, Shelf(MemoryStore()))
+    pipeline = Pipeline("m", built, Keyspace(MemoryStore()))
     pipeline.apply(Events.concatenate(parts), NOW)
     text = render(Snapshot([pipeline.snapshot()])).decode()
     return parse_scrape(text)

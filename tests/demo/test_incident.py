@@ -11,7 +11,7 @@ from evald.demo.traffic import FAILING_STATION, HISTORY, Traffic
 from evald.export.prometheus import render
 from evald.pipeline import Pipeline
 from evald.snapshot import Snapshot
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.state.store import MemoryStore
 from evald.times import DAY, HOUR, MINUTE, SECOND
 from tests.servers.evald import parse_scrape
@@ -23,7 +23,7 @@ NOW = 20_000 * DAY + 7 * HOUR + 1234 * SECOND
 def scrapes():
     """By the time since the demo was started."""
     monitor = demo_config(Address("127.0.0.1", 0)).monitors[NAME]
-    pipeline = Pipeline(NAME, monitor, Shelf(MemoryStore()))
+    pipeline = Pipeline(NAME, monitor, Keyspace(MemoryStore()))
     traffic = Traffic(NOW, HISTORY)
     traffic.plan_incident(NOW)
     demo = feed.DemoFeed(monitor, traffic, on_live=lambda: None)

@@ -10,7 +10,7 @@ from evald.decode.decoder import Decoder
 from evald.pipeline import Pipeline
 from evald.records import Records
 from evald.snapshot import Snapshot
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.state.store import MemoryStore
 from evald.times import SECOND
 
@@ -90,7 +90,7 @@ def evaluate(monitors):
     pipelines = {}
     for name, (_, streams) in monitors.items():
         monitor = config.monitors[name]
-        pipelines[name] = Pipeline(name, monitor, Shelf(MemoryStore()))
+        pipelines[name] = Pipeline(name, monitor, Keyspace(MemoryStore()))
         pipelines[name].apply(decoded(monitor, streams), END * SECOND)
     return config, Snapshot([pipeline.snapshot() for pipeline in pipelines.values()]), pipelines
 

@@ -12,7 +12,7 @@ from evald.config.monitor import Monitor
 from evald.gauges.period_query import PeriodQuery
 from evald.gauges.periods import periods
 from evald.pipeline import Pipeline
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.state.store import MemoryStore
 from evald.times import SECOND
 from tests.export.traffic import decoded
@@ -46,12 +46,12 @@ class Rig:
 
     def restart(self):
         """Loses all since the last checkpoint."""
-        self.pipeline = Pipeline("m", self.monitor, Shelf(self.store))
+        self.pipeline = Pipeline("m", self.monitor, Keyspace(self.store))
         return self
 
     def checkpoint(self):
         self.pipeline.save()
-        self.pipeline.shelf.commit()
+        self.pipeline.keyspace.commit()
         return self
 
     def send(self, events, until=0):
@@ -66,7 +66,7 @@ class Rig:
         return list(periods(self.pipeline.summaries, self.monitor, query, samples))
 
     def stored_bytes(self, prefix):
-        return sum(len(v) for _, v in self.store.scan(self.pipeline.shelf.prefix + prefix))
+        return sum(len(v) for _, v in self.store.scan(self.pipeline.keyspace.prefix + prefix))
 
 
 def is_outcome(event):

@@ -9,7 +9,7 @@ from evald.decode.columns import Events
 from evald.decode.decoder import Decoder
 from evald.pipeline import Pipeline
 from evald.records import Records
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.state.store import MemoryStore
 from evald.times import SECOND
 
@@ -90,7 +90,7 @@ class Rig:
         self._keys = self._keys | edits
         self.monitor = monitor(**self._keys)
         self.decoders = [Decoder(self.monitor, *source) for source in self.monitor.sources]
-        self.root = Shelf(self.store)
+        self.root = Keyspace(self.store)
         self.pipeline = Pipeline("test", self.monitor, self.root)
         return self
 

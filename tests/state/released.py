@@ -12,8 +12,8 @@ from pathlib import Path
 from evald.decode.columns import Events
 from evald.feed import Bookmark, Delivery, Gap
 from evald.service.monitoring import Monitoring
+from evald.state.keyspace import Keyspace
 from evald.state.rocks import RocksStore
-from evald.state.shelf import Shelf
 from evald.state.store import FORMAT
 from tests.simulation.rig import Figures, Rig, appeal, instant, outcome, prediction
 
@@ -107,7 +107,7 @@ class Run:
 def write(folder):
     figures = {}
     with RocksStore(folder / "state") as store:
-        root = Shelf(store)
+        root = Keyspace(store)
         for name in MONITORS:
             run = Run(name, root).up_to_the_save()
             run.monitoring.save()

@@ -7,8 +7,8 @@ from unittest.mock import DEFAULT, Mock
 import pytest
 
 from evald import migration
+from evald.state.keyspace import Keyspace
 from evald.state.rocks import RocksStore
-from evald.state.shelf import Shelf
 from evald.state.store import FORMAT, MemoryStore
 from tests.state.released import END, FOLDERS, MONITORS, POSITIONS, SAVED, Run, write
 
@@ -25,8 +25,8 @@ def unpack(number, place):
 
 
 def check_whole(name, store, shown_then):
-    undisturbed = Run(name, Shelf(MemoryStore())).up_to_the_save()
-    resumed = Run(name, Shelf(store))
+    undisturbed = Run(name, Keyspace(MemoryStore())).up_to_the_save()
+    resumed = Run(name, Keyspace(store))
     shown_now = resumed.figures()
     assert {series: shown_now.get(series) for series in shown_then} == pytest.approx(shown_then)
     assert resumed.monitoring.bookmark.positions == POSITIONS
@@ -54,6 +54,6 @@ def test_a_migration_that_is_killed_goes_on(tmp_path, monkeypatch, writes):
     with RocksStore(tmp_path / "state") as store:
         store.write = Mock(wraps=store.write, side_effect=[DEFAULT] * writes + [KilledError])
         with pytest.raises(KilledError):
-            Run("cards", Shelf(store))
+            Run("cards", Keyspace(store))
     with RocksStore(tmp_path / "state") as store:
         check_whole("cards", store, shown_then)

@@ -7,7 +7,7 @@ from evald.config.windows import Window
 from evald.gauges import catalog
 from evald.snapshot import Sample
 from evald.summaries.summaries import Summaries
-from evald.summaries.windows.latest import Latest
+from evald.summaries.windows.latest import CountWindow
 from evald.times import DAY, NO_TIME, SECOND
 
 
@@ -28,7 +28,7 @@ def _least_pairs(summaries: Summaries, monitor: Monitor, window: Window) -> int:
     grid, since = summaries.scorecards, summaries.completeness.whole_since
     in_use = summaries.versions.seen_since(summaries.clock - max(DAY, monitor.wait or 0))
     windows = [grid.at(version, window) for version in in_use or grid.occupied()]
-    return min((w.count_since(since) for w in windows if isinstance(w, Latest)), default=0)
+    return min((w.count_since(since) for w in windows if isinstance(w, CountWindow)), default=0)
 
 
 def _share_of_time(summaries: Summaries, monitor: Monitor, window: Window) -> float:

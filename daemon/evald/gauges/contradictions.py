@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from evald.config.monitor import Monitor
-from evald.summaries.agreement import Agreement
+from evald.summaries.agreement import ScoreAgreement
 from evald.summaries.history.scales import SCORE_BINS
 from metrics_core import Evaluation, ranking
 
@@ -36,7 +36,7 @@ _LEAST_OF_A_CLASS = 20
 _BEYOND_CHANCE = 3  # standard errors
 
 
-def against_decisions(agreement: Agreement, monitor: Monitor) -> Contradiction | None:
+def against_decisions(agreement: ScoreAgreement, monitor: Monitor) -> Contradiction | None:
     if monitor.positive_index is None:
         decided, top, both = agreement.counts
         rarer = np.minimum(decided, top)
@@ -56,7 +56,7 @@ def against_decisions(agreement: Agreement, monitor: Monitor) -> Contradiction |
 
 
 def against_labels(
-    agreement: Agreement, evaluation: Evaluation, monitor: Monitor
+    agreement: ScoreAgreement, evaluation: Evaluation, monitor: Monitor
 ) -> Contradiction | None:
     """Where a bare list gave the decisions too, only the labels can show that it is misread."""
     in_sorted_order = np.argsort(monitor.classes)

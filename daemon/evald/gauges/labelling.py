@@ -9,13 +9,13 @@ from evald.gauges.quality import Place
 from evald.snapshot import Sample
 from evald.summaries.cells import CellSums
 from evald.summaries.delays import DelayHistogram
-from evald.summaries.volume import Volume
+from evald.summaries.volume import PredictionCounts
 from metrics_core import cost, forecast
 
 _PERCENTILES = (50, 90, 99)
 
 
-def predictions(volume: Volume, monitor: Monitor, place: Place) -> Iterator[Sample]:
+def predictions(volume: PredictionCounts, monitor: Monitor, place: Place) -> Iterator[Sample]:
     for decision, made, labelled in zip(
         monitor.all_decisions, volume.made.tolist(), volume.labelled.tolist(), strict=True
     ):

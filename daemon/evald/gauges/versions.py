@@ -32,7 +32,7 @@ def differences(
 ) -> Iterator[Sample]:
     champion = _champion(cells, monitor, names)
     whole = {
-        version: its.judged
+        version: its.uncensored
         for version, its in cells.items()
         if version != POOL and not its.hidden_decisions(monitor, window)
     }

@@ -16,7 +16,7 @@ from evald.snapshot import Sample
 from evald.summaries.names import POOL
 from evald.summaries.scorecard import Scorecard
 from evald.summaries.summaries import Summaries
-from evald.summaries.windows.grid import Grid
+from evald.summaries.windows.grid import WindowGrid
 
 _Reader = Callable[[Window, list[int]], Iterable[Sample]]
 
@@ -44,7 +44,7 @@ class WindowGauges:
             yield catalog.THRESHOLD.sample(self._monitor.threshold)
 
     def _read(
-        self, grid: Grid[Any], shown: set[int], reader: _Reader, also: object = None
+        self, grid: WindowGrid[Any], shown: set[int], reader: _Reader, also: object = None
     ) -> Iterator[Sample]:
         versions = sorted(shown)
         for window in grid.windows:
@@ -96,7 +96,7 @@ class WindowGauges:
 
     def _has_threshold(self) -> bool:
         """The default means nothing where every prediction states its decision."""
-        grids: list[Grid[Any]] = [self._summaries.volumes, self._summaries.scorecards]
+        grids: list[WindowGrid[Any]] = [self._summaries.volumes, self._summaries.scorecards]
         totals = (g.at(v, w).total() for g in grids for v in g.occupied() for w in g.windows)
         return self._monitor.positive_index is not None and (
             "threshold" in self._monitor.model_fields_set

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evald.decode.columns import Rows
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 
 _DUE = np.dtype([("arrival", "<i8"), ("id", "V16")])
 
@@ -12,17 +12,17 @@ _DUE = np.dtype([("arrival", "<i8"), ("id", "V16")])
 class ExpiryQueue:
     """Numbered chunks in the store. Arrivals never go back, so the oldest is always in front."""
 
-    def __init__(self, shelf: Shelf) -> None:
-        self._shelf = shelf
-        self._front: int = shelf.get("front", 0)
-        self._dropped: int = shelf.get("dropped", 0)  # from the front chunk
-        self._end: int = shelf.get("end", 0)
+    def __init__(self, keyspace: Keyspace) -> None:
+        self._keyspace = keyspace
+        self._front: int = keyspace.get("front", 0)
+        self._dropped: int = keyspace.get("dropped", 0)  # from the front chunk
+        self._end: int = keyspace.get("end", 0)
         self._read: dict[int, Rows] = {}
 
     def push(self, arrivals: NDArray[np.int64], ids: NDArray[np.void]) -> None:
         if len(ids):
             chunk = {"gaps": np.diff(arrivals, prepend=0), "ids": ids.tobytes()}  # gaps compress
-            self._shelf.put(f"{self._end:016x}", chunk)
+            self._keyspace.put(f"{self._end:016x}", chunk)
             self._end += 1
 
     def peek(self, before: int, most: int) -> Rows:
@@ -40,17 +40,17 @@ class ExpiryQueue:
         self._dropped += count
         while self._dropped and self._dropped >= len(self._chunk(self._front)):
             self._dropped -= len(self._read.pop(self._front))
-            self._shelf.delete(f"{self._front:016x}")
+            self._keyspace.delete(f"{self._front:016x}")
             self._front += 1
 
     def save(self) -> None:
-        self._shelf.update("front", self._front)
-        self._shelf.update("dropped", self._dropped)
-        self._shelf.update("end", self._end)
+        self._keyspace.update("front", self._front)
+        self._keyspace.update("dropped", self._dropped)
+        self._keyspace.update("end", self._end)
 
     def _chunk(self, number: int) -> Rows:
         if number not in self._read:
-            stored = self._shelf.get(f"{number:016x}")
+            stored = self._keyspace.get(f"{number:016x}")
             chunk = self._read[number] = np.empty(len(stored["gaps"]), _DUE)
             chunk["arrival"] = np.cumsum(stored["gaps"])
             chunk["id"] = np.frombuffer(stored["ids"], "V16")

@@ -18,7 +18,7 @@ from evald.join.journal import Journal
 from evald.join.labels import resolve_labels
 from evald.join.rows import HELD_OUTCOME, Layout, slice_column
 from evald.join.steps import AMEND, EXPIRE, LABEL, PREDICT, PREDICT_AND_LABEL, Steps
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.times import NO_TIME
 
 # A leap of the clock can end millions of waits. It is taken in strides of this many.
@@ -28,19 +28,19 @@ _FOR_EVER = 2**61
 
 
 class Join:
-    def __init__(self, monitor: Monitor, shelf: Shelf) -> None:
-        self._shelf = shelf
+    def __init__(self, monitor: Monitor, keyspace: Keyspace) -> None:
+        self._keyspace = keyspace
         self._monitor = monitor
-        self._entries = shelf.under("ids")
+        self._entries = keyspace.under("ids")
         self._wait = monitor.wait or _FOR_EVER
-        self._layout = Layout(monitor, shelf)
-        self._queue = ExpiryQueue(shelf.under("expiry"))
-        self.clock: int = shelf.get("clock", NO_TIME)  # up to which events have been taken in
-        self.watermark: int = shelf.get("watermark", self.clock)  # up to which waits end
-        self._reached: int = shelf.get("reached", NO_TIME)  # behind it only between strides
+        self._layout = Layout(monitor, keyspace)
+        self._queue = ExpiryQueue(keyspace.under("expiry"))
+        self.clock: int = keyspace.get("clock", NO_TIME)  # up to which events have been taken in
+        self.watermark: int = keyspace.get("watermark", self.clock)  # up to which waits end
+        self._reached: int = keyspace.get("reached", NO_TIME)  # behind it only between strides
         self._predictions = self._load("predictions", self._layout.prediction)
         self._outcomes = self._load("outcomes", HELD_OUTCOME)
-        self._names: Mapping[int, str] = shelf.get("names", {})
+        self._names: Mapping[int, str] = keyspace.get("names", {})
 
     @property
     def is_in_mid_leap(self) -> bool:
@@ -68,15 +68,17 @@ class Join:
         return resolve_labels(Journal(), steps, self._monitor, {}, self.clock)
 
     def save(self) -> None:
-        self._shelf.update("clock", self.clock)
-        self._shelf.update("watermark", self.watermark)
-        self._shelf.update("reached", self._reached)
+        self._keyspace.update("clock", self.clock)
+        self._keyspace.update("watermark", self.watermark)
+        self._keyspace.update("reached", self._reached)
         for name, ahead in [("predictions", self._predictions), ("outcomes", self._outcomes)]:
-            self._shelf.update(name, {key: column.tobytes() for key, column in vars(ahead).items()})
+            self._keyspace.update(
+                name, {key: column.tobytes() for key, column in vars(ahead).items()}
+            )
         self._queue.save()
         columns = ["version", *map(slice_column, self._monitor.slices)]
         digests = {digest for name in columns for digest in self._predictions.rows[name].tolist()}
-        self._shelf.update(
+        self._keyspace.update(
             "names", {digest: self._names[digest] for digest in digests & self._names.keys()}
         )
 
@@ -149,7 +151,7 @@ class Join:
 
     def _load(self, name: str, dtype: np.dtype[np.void]) -> Arrivals:
         """Events that a checkpoint between two strides left to be applied."""
-        saved = self._shelf.get(name, {"ids": b"", "rows": b"", "amends": b""})
+        saved = self._keyspace.get(name, {"ids": b"", "rows": b"", "amends": b""})
         rows = b"".join(self._layout.split(saved["rows"]))
         return Arrivals(
             np.frombuffer(saved["ids"], "V16"),

@@ -16,7 +16,7 @@ import numpy as np
 from evald.config.monitor import Monitor
 from evald.decode.columns import NO_LABEL, Rows
 from evald.errors import EvaldError
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.times import NO_TIME
 
 
@@ -129,13 +129,13 @@ class Layout:
     row is brought up to date when it is next read.
     """
 
-    def __init__(self, monitor: Monitor, shelf: Shelf) -> None:
-        known: list[list[str]] = shelf.get("layouts", [])
+    def __init__(self, monitor: Monitor, keyspace: Keyspace) -> None:
+        known: list[list[str]] = keyspace.get("layouts", [])
         if monitor.slices not in known:
             if len(known) == min(Tag):
                 raise EvaldError(f"`slices` has had {len(known)} forms: go back to one of them")
             known.append(monitor.slices)
-            shelf.put("layouts", known)
+            keyspace.put("layouts", known)
         self.dtypes = [_dtype(monitor.score_columns, dimensions) for dimensions in known]
         self.number = known.index(monitor.slices)
         self.prediction = self.dtypes[self.number]

@@ -18,7 +18,7 @@ from evald.pipeline import Pipeline
 from evald.replay.diagnosis import refuse_reused_ids
 from evald.replay.timeline import MOST_STEPS, Timeline
 from evald.snapshot import MonitorSnapshot
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.state.store import MemoryStore, Store
 from evald.summaries.history.series import Tier
 from evald.times import DAY, NO_TIME
@@ -75,7 +75,7 @@ class Replay:
     def _pipeline(self, period_tiers: tuple[Tier, ...]) -> Iterator[Pipeline]:
         with ExitStack() as stack:
             store = _temporary_store(stack) if self._is_on_disk else MemoryStore()
-            yield Pipeline(self.name, self.monitor, Shelf(store), period_tiers)
+            yield Pipeline(self.name, self.monitor, Keyspace(store), period_tiers)
 
     def _run(self, pipeline: Pipeline, steps: Iterable[int]) -> Iterator[MonitorSnapshot]:
         uncommitted = 0
@@ -87,7 +87,7 @@ class Replay:
                 uncommitted += len(events)
                 if self._is_on_disk and uncommitted >= _EVENTS_PER_COMMIT:
                     pipeline.save()
-                    pipeline.shelf.commit()
+                    pipeline.keyspace.commit()
                     uncommitted = 0
             self._final = pipeline.snapshot()
             refuse_reused_ids(self._final, is_last=step == self.timeline.last)

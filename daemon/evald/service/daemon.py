@@ -23,7 +23,7 @@ from evald.service.pulse import Pulse
 from evald.service.queries import Queries
 from evald.service.web import WebServer
 from evald.snapshot import Metric, MonitorSnapshot, Snapshot
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.state.store import Store
 from evald.times import DAY, SECOND, format_duration
 
@@ -46,7 +46,7 @@ def serve(
     config: Config, store: Store, feed: Feed | None, is_ready: Callable[[], bool] = lambda: True
 ) -> None:
     """Runs until SIGTERM or SIGINT. It takes input, but does not listen, until `is_ready`."""
-    _outlast_a_step(Shelf(store))
+    _outlast_a_step(Keyspace(store))
     daemon = Daemon(config, store, feed)
     with ExitStack() as running:
         running.enter_context(_stopping_on_signals(daemon))
@@ -70,7 +70,7 @@ class Daemon:
         self.queries = Queries(self.inbox.wake)
         self.pulse = Pulse()
         self.stopping = False
-        self._root = Shelf(store)
+        self._root = Keyspace(store)
         self._feed = feed
         self._fed = feed.monitors if feed else frozenset()
         self._takes_http = any(s.http for m in config.monitors.values() for _, s in m.sources)
@@ -176,7 +176,7 @@ class Daemon:
         )
 
 
-def _outlast_a_step(root: Shelf) -> None:
+def _outlast_a_step(root: Keyspace) -> None:
     """A new process cannot tell a long stop from a step of the clock, except by its lasting."""
     saved_at = root.get("saved_at")
     if saved_at is not None and (away := machine_time() - saved_at) > DAY:

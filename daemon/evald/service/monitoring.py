@@ -11,7 +11,7 @@ from evald.decode.columns import Events
 from evald.feed import Bookmark, Delivery
 from evald.pipeline import Pipeline
 from evald.snapshot import MonitorSnapshot, Rejection, Sample
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.times import NO_TIME, format_instant
 
 log = logging.getLogger(__name__)
@@ -20,11 +20,11 @@ _LOG_EVERY_SECONDS = 60
 
 
 class Monitoring:
-    def __init__(self, name: str, monitor: Monitor, root: Shelf, has_feed: bool) -> None:
+    def __init__(self, name: str, monitor: Monitor, root: Keyspace, has_feed: bool) -> None:
         self.name = name
         self.no_events = Events.none(monitor)
         self.pipeline = Pipeline(name, monitor, root)
-        self._positions = self.pipeline.shelf.get("positions", {})
+        self._positions = self.pipeline.keyspace.get("positions", {})
         self._watermark: int | None = None
         self._health: list[Sample] = []
         self.problem = "its sources have not answered yet" if has_feed else None
@@ -57,7 +57,7 @@ class Monitoring:
 
     def save(self) -> None:
         self.pipeline.save()
-        self.pipeline.shelf.update("positions", self._positions)
+        self.pipeline.keyspace.update("positions", self._positions)
 
     def snapshot(self) -> MonitorSnapshot:
         snapshot = self.pipeline.snapshot()

@@ -5,20 +5,20 @@ from typing import Any
 from evald.config.labels import label_key
 from evald.config.monitor import Monitor
 from evald.errors import EvaldError
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 
 
-def keep_meaning(name: str, monitor: Monitor, shelf: Shelf) -> None:
+def keep_meaning(name: str, monitor: Monitor, keyspace: Keyspace) -> None:
     """Refuses an edit that would make what is stored mean something else."""
     meaning = _meaning(monitor)
-    for key, stored in shelf.get("meaning", meaning).items():
+    for key, stored in keyspace.get("meaning", meaning).items():
         if stored != meaning[key]:
             raise EvaldError(
                 f"monitor {name}: `{key}` is {_show(meaning[key])}, but its stored state was "
                 f"built with {_show(stored)}. Put that back, or start afresh: give the monitor a "
                 f"new name, or delete its state with `evald reset CONFIG {name}`."
             )
-    shelf.put("meaning", meaning)
+    keyspace.put("meaning", meaning)
 
 
 def _meaning(monitor: Monitor) -> dict[str, Any]:

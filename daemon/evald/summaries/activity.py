@@ -5,17 +5,17 @@ from collections import Counter
 import numpy as np
 
 from evald.join.changes import Changes
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.summaries.names import POOL, NameTable
 
 
 class VersionActivity:
-    def __init__(self, versions: NameTable, shelf: Shelf) -> None:
+    def __init__(self, versions: NameTable, keyspace: Keyspace) -> None:
         self._versions = versions
-        self._shelf = shelf
-        self.waiting = Counter[int](shelf.get("waiting_by_version", {}))
-        self.is_shadow: dict[int, bool] = shelf.get("is_shadow", {})
-        self._latest: int | None = shelf.get("latest_version")
+        self._keyspace = keyspace
+        self.waiting = Counter[int](keyspace.get("waiting_by_version", {}))
+        self.is_shadow: dict[int, bool] = keyspace.get("is_shadow", {})
+        self._latest: int | None = keyspace.get("latest_version")
 
     def record(self, changes: Changes) -> None:
         for gone in self.waiting.keys() - self._versions.names.keys():
@@ -41,6 +41,8 @@ class VersionActivity:
 
     def save(self) -> None:
         known = self._versions.names
-        self._shelf.put("waiting_by_version", dict(self.waiting))
-        self._shelf.put("is_shadow", {v: flag for v, flag in self.is_shadow.items() if v in known})
-        self._shelf.put("latest_version", self._latest)
+        self._keyspace.put("waiting_by_version", dict(self.waiting))
+        self._keyspace.put(
+            "is_shadow", {v: flag for v, flag in self.is_shadow.items() if v in known}
+        )
+        self._keyspace.put("latest_version", self._latest)

@@ -14,7 +14,7 @@ from evald.join.changes import Predicted
 from evald.summaries.history.scales import SCORE_BINS, score_bins, spread
 
 
-class Agreement:
+class ScoreAgreement:
     def __init__(self, monitor: Monitor) -> None:
         self._monitor = monitor
         is_binary = monitor.positive_index is not None

@@ -33,7 +33,7 @@ class Cells:
         return type(self)(*(column[rows] for column in vars(self).values()))
 
     @property
-    def judged(self) -> Self:
+    def uncensored(self) -> Self:
         return self[self.censoring != Censoring.CENSORED]
 
     @property
@@ -43,7 +43,7 @@ class Cells:
     def confusion(self, monitor: Monitor) -> Confusion:
         shape = (len(monitor.classes), len(monitor.all_decisions))
         counts, sums = np.zeros(shape, np.int64), np.zeros((*shape, self.sums.shape[1]))
-        judged = self.judged
+        judged = self.uncensored
         np.add.at(counts, (judged.actual, judged.decision), judged.counts)
         np.add.at(sums, (judged.actual, judged.decision), judged.sums)
         return Confusion.from_sums(counts, sums)

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from evald.join.changes import Changes, Predicted
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 
 _MOST_ENTRIES = 1000  # bounds the time of a start
 _BYTES_OF_AN_ENTRY = 16_000  # as reckoned here: it is read and deleted too
@@ -19,15 +19,15 @@ _BYTES_OF_A_ROW = 100
 
 
 class ChangeLog:
-    def __init__(self, dimensions: list[str], shelf: Shelf) -> None:
+    def __init__(self, dimensions: list[str], keyspace: Keyspace) -> None:
         self._dimensions = dimensions
-        self._shelf = shelf
+        self._keyspace = keyspace
         self._entries = self._bytes = 0
         self._unlogged: list[Changes] | None = []  # None once there are too many to be worth it
         self._budget = 0
 
     def stored(self) -> Iterator[Changes]:
-        for _, entry in sorted(self._shelf.committed().items()):
+        for _, entry in sorted(self._keyspace.committed().items()):
             self._entries += 1
             types = Changes.table_types()
             tables = {name: types[name](**columns) for name, columns in entry["tables"].items()}
@@ -57,14 +57,14 @@ class ChangeLog:
                 "names": {d: changes.names[d] for d in digests if d in changes.names},
                 "tables": {name: vars(rows) for name, rows in changes.tables().items()},
             }
-            self._shelf.put(f"{self._entries:04d}", entry)
+            self._keyspace.put(f"{self._entries:04d}", entry)
             self._entries += 1
             self._bytes += _BYTES_OF_AN_ENTRY
         return True
 
     def clear(self, stored_bytes: int) -> None:
         for number in range(self._entries):
-            self._shelf.delete(f"{number:04d}")
+            self._keyspace.delete(f"{number:04d}")
         self._entries = self._bytes = 0
         self._unlogged, self._budget = [], stored_bytes
 

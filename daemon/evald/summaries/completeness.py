@@ -2,16 +2,16 @@
 
 from evald.config.monitor import Monitor
 from evald.join.changes import Changes
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.times import NO_TIME
 
 
 class WindowCompleteness:
-    def __init__(self, monitor: Monitor, resumed_at: int, shelf: Shelf) -> None:
-        self._shelf = shelf
-        self.first: int = shelf.get("first", NO_TIME)
-        self.whole_since: int = shelf.get("whole_since", NO_TIME)
-        added = shelf.get("added", {})
+    def __init__(self, monitor: Monitor, resumed_at: int, keyspace: Keyspace) -> None:
+        self._keyspace = keyspace
+        self.first: int = keyspace.get("first", NO_TIME)
+        self.whole_since: int = keyspace.get("whole_since", NO_TIME)
+        added = keyspace.get("added", {})
         self.added: dict[str, int] = {
             w.shape: added.get(w.shape, resumed_at) for w in monitor.windows
         }
@@ -24,4 +24,4 @@ class WindowCompleteness:
 
     def save(self) -> None:
         for name in ("first", "whole_since", "added"):
-            self._shelf.update(name, getattr(self, name))
+            self._keyspace.update(name, getattr(self, name))

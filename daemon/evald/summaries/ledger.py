@@ -7,7 +7,7 @@ import numpy as np
 from evald.decode.columns import NO_LABEL, Events
 from evald.join.changes import Changes
 from evald.snapshot import Rejection
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.times import NO_TIME
 
 STREAMS = ("predictions", "outcomes")
@@ -15,12 +15,12 @@ _REJECTIONS_KEPT = 20
 
 
 class Ledger:
-    def __init__(self, shelf: Shelf) -> None:
-        self._shelf = shelf
+    def __init__(self, keyspace: Keyspace) -> None:
+        self._keyspace = keyspace
         # Keyed by what is counted, and then its labels.
-        self.counts = Counter({tuple(key): count for *key, count in shelf.get("counts", [])})
-        self.last_arrival: dict[str, int] = shelf.get("last_arrival", {})
-        stored = (Rejection(*row) for row in shelf.get("rejections", []))
+        self.counts = Counter({tuple(key): count for *key, count in keyspace.get("counts", [])})
+        self.last_arrival: dict[str, int] = keyspace.get("last_arrival", {})
+        stored = (Rejection(*row) for row in keyspace.get("rejections", []))
         self.rejections = deque(stored, maxlen=_REJECTIONS_KEPT)
 
     def read(self, events: Events, earliest: int) -> None:
@@ -46,11 +46,11 @@ class Ledger:
         self.counts.update(changes.counts)
 
     def save(self) -> None:
-        self._shelf.update("counts", [[*key, count] for key, count in self.counts.items()])
-        self._shelf.update("last_arrival", self.last_arrival)
+        self._keyspace.update("counts", [[*key, count] for key, count in self.counts.items()])
+        self._keyspace.update("last_arrival", self.last_arrival)
         # A payload may be personal, so it is never stored. A file's name may not be valid text.
         rows = [rejection._replace(payload=None) for rejection in self.rejections]
-        self._shelf.update("rejections", [list(map(_storable, row)) for row in rows])
+        self._keyspace.update("rejections", [list(map(_storable, row)) for row in rows])
 
 
 def _storable(value: object) -> object:

@@ -12,7 +12,7 @@ from dataclasses import astuple, dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.times import DAY, NO_TIME
 
 POOL = 0
@@ -38,16 +38,20 @@ class _Member:
 
 
 class NameTable:
-    def __init__(self, shelf: Shelf, cap: int, least_idle: int, wait: int | None) -> None:
-        self._shelf = shelf
+    def __init__(self, keyspace: Keyspace, cap: int, least_idle: int, wait: int | None) -> None:
+        self._keyspace = keyspace
         self._cap = cap
         self._least_idle = least_idle
         self._lapses_after = _LAPSES_AFTER + (wait or 0)
-        self._last_code: int = shelf.get("last_code", POOL)
-        self._full_until: int = shelf.get("full_until", NO_TIME)  # spares a flood a search for each
-        self._members = {digest: _Member(*row) for digest, row in shelf.get("members", {}).items()}
+        self._last_code: int = keyspace.get("last_code", POOL)
+        self._full_until: int = keyspace.get(
+            "full_until", NO_TIME
+        )  # spares a flood a search for each
+        self._members = {
+            digest: _Member(*row) for digest, row in keyspace.get("members", {}).items()
+        }
         # Those that made way, for the sake of their take-backs and of the history that they have.
-        self._former = [(digest, _Member(*row)) for digest, *row in shelf.get("former", [])]
+        self._former = [(digest, _Member(*row)) for digest, *row in keyspace.get("former", [])]
         self.names: dict[int, str] = {}  # by code, the pool included
         self._index()
 
@@ -99,10 +103,10 @@ class NameTable:
         return {member.code for member in self._members.values() if member.last_seen >= instant}
 
     def save(self) -> None:
-        self._shelf.update("former", [(digest, *astuple(m)) for digest, m in self._former])
-        self._shelf.put("last_code", self._last_code)
-        self._shelf.put("full_until", self._full_until)
-        self._shelf.put("members", {digest: astuple(m) for digest, m in self._members.items()})
+        self._keyspace.update("former", [(digest, *astuple(m)) for digest, m in self._former])
+        self._keyspace.put("last_code", self._last_code)
+        self._keyspace.put("full_until", self._full_until)
+        self._keyspace.put("members", {digest: astuple(m) for digest, m in self._members.items()})
 
     def _admit_in_turn(
         self, digests: list[int], arrivals: list[int], names: Mapping[int, str]

@@ -7,7 +7,7 @@ import numpy as np
 
 from evald.config.monitor import Monitor
 from evald.join.changes import Censoring, Paired
-from evald.summaries.agreement import Agreement
+from evald.summaries.agreement import ScoreAgreement
 from evald.summaries.cells import CellSums
 from evald.summaries.names import UNNAMED, NameTable
 from metrics_core import Evaluation, Pairs
@@ -16,7 +16,7 @@ from metrics_core import Evaluation, Pairs
 class Scorecard:
     """The group of its cells is the other version that served the same id, if there was one."""
 
-    def __init__(self, evaluation: Evaluation, cells: CellSums, agreement: Agreement) -> None:
+    def __init__(self, evaluation: Evaluation, cells: CellSums, agreement: ScoreAgreement) -> None:
         self.evaluation = evaluation
         self.cells = cells
         self.agreement = agreement
@@ -33,7 +33,7 @@ class Scorecard:
             lambda rows: rows.served_by,
             lambda codes: np.where(versions.current(codes) == codes, codes, UNNAMED),
         )
-        return cls(evaluation, cells, Agreement(monitor))
+        return cls(evaluation, cells, ScoreAgreement(monitor))
 
     @property
     def count(self) -> int:

@@ -14,7 +14,7 @@ from evald import limits
 from evald.config.monitor import Monitor
 from evald.config.windows import Window
 from evald.join.changes import Changes, Ints, Names, Paired, Predicted
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.summaries.activity import VersionActivity
 from evald.summaries.cells import CellSums
 from evald.summaries.change_log import ChangeLog
@@ -25,8 +25,8 @@ from evald.summaries.history.series import Tier
 from evald.summaries.ledger import Ledger
 from evald.summaries.names import POOL, UNNAMED, NameTable
 from evald.summaries.scorecard import Scorecard
-from evald.summaries.volume import UNLABELLED, Volume
-from evald.summaries.windows.grid import Grid
+from evald.summaries.volume import UNLABELLED, PredictionCounts
+from evald.summaries.windows.grid import WindowGrid
 from evald.summaries.windows.window import S
 from evald.times import DAY, MINUTE, NO_TIME
 
@@ -38,38 +38,42 @@ class Summaries:
     """`none` is a batch with no rows, at the clock where this process takes over."""
 
     def __init__(
-        self, monitor: Monitor, shelf: Shelf, none: Changes, period_tiers: tuple[Tier, ...] = TIERS
+        self,
+        monitor: Monitor,
+        keyspace: Keyspace,
+        none: Changes,
+        period_tiers: tuple[Tier, ...] = TIERS,
     ) -> None:
         self.clock = none.clock
         self._monitor = monitor
-        self._shelf = shelf
-        self.ledger = Ledger(shelf.under("ledger"))
-        self.completeness = WindowCompleteness(monitor, self.clock, shelf.under("observed"))
-        self.history = History(monitor, shelf.under("history"), none, period_tiers)
+        self._keyspace = keyspace
+        self.ledger = Ledger(keyspace.under("ledger"))
+        self.completeness = WindowCompleteness(monitor, self.clock, keyspace.under("observed"))
+        self.history = History(monitor, keyspace.under("history"), none, period_tiers)
 
-        names = shelf.under("names")
+        names = keyspace.under("names")
         self.versions = NameTable(names.under("versions"), limits.VERSIONS, MINUTE, monitor.wait)
         # A value that came and went by the minute would show only part of its events.
         self.slice_values = [
             NameTable(names.under(f"slice:{name}"), limits.SLICE_VALUES, DAY, monitor.wait)
             for name in monitor.slices
         ]
-        self.activity = VersionActivity(self.versions, shelf.under("ledger"))
+        self.activity = VersionActivity(self.versions, keyspace.under("ledger"))
 
-        self._grids: list[Grid[Any]] = []
+        self._grids: list[WindowGrid[Any]] = []
         timed = [window for window in monitor.windows if window.pairs is None]
         reported = [w for w in timed if w.by == "pair" and monitor.default_label is not None]
         self.scorecards = self._grid(
             "scorecards", monitor.windows, lambda: Scorecard.empty(monitor, self.versions)
         )
-        self.volumes = self._grid("volumes", timed, lambda: Volume(monitor))
+        self.volumes = self._grid("volumes", timed, lambda: PredictionCounts(monitor))
         self.delays = self._grid("delays", timed, DelayHistogram)
         self.reports = self._grid(
             "reports", reported, lambda: CellSums(lambda rows: rows.version, lambda codes: codes)
         )
         self.slices = self._slice_grids()
 
-        self._log = ChangeLog(monitor.slices, shelf.under("changes"))
+        self._log = ChangeLog(monitor.slices, keyspace.under("changes"))
         self._unadded = list(self._log.stored())
 
     def add(self, changes: Changes) -> None:
@@ -101,21 +105,23 @@ class Summaries:
         self.completeness.save()
         if not self._log.save():
             self.catch_up()
-            before = self._shelf.staged.bytes_put
+            before = self._keyspace.staged.bytes_put
             self.history.save()
             self.activity.save()
             for table in (self.versions, *self.slice_values):
                 table.save()
             for grid in self._grids:
                 grid.save()
-            self._log.clear(self._shelf.staged.bytes_put - before)
+            self._log.clear(self._keyspace.staged.bytes_put - before)
 
-    def _grid(self, name: str, windows: list[Window], empty: Callable[[], S]) -> Grid[S]:
-        self._grids.append(Grid(windows, self.versions, self.clock, empty, self._shelf.under(name)))
+    def _grid(self, name: str, windows: list[Window], empty: Callable[[], S]) -> WindowGrid[S]:
+        self._grids.append(
+            WindowGrid(windows, self.versions, self.clock, empty, self._keyspace.under(name))
+        )
         return self._grids[-1]
 
-    def _slice_grids(self) -> list[Grid[CellSums]]:
-        def grid(key: str, values: NameTable) -> Grid[CellSums]:
+    def _slice_grids(self) -> list[WindowGrid[CellSums]]:
+        def grid(key: str, values: NameTable) -> WindowGrid[CellSums]:
             return self._grid(
                 f"slices/{key}",
                 self._monitor.windows,
@@ -123,10 +129,13 @@ class Summaries:
             )
 
         # Hex, as a dimension's name may hold any character.
-        shelf, keys = self._shelf.under("slices"), [d.encode().hex() for d in self._monitor.slices]
-        for dropped in set(shelf.get("dimensions", [])) - set(keys):
-            shelf.under(dropped).clear()
-        shelf.put("dimensions", keys)
+        keyspace, keys = (
+            self._keyspace.under("slices"),
+            [d.encode().hex() for d in self._monitor.slices],
+        )
+        for dropped in set(keyspace.get("dimensions", [])) - set(keys):
+            keyspace.under(dropped).clear()
+        keyspace.put("dimensions", keys)
         return list(map(grid, keys, self.slice_values))
 
     def _admit_names(self, changes: Changes) -> None:

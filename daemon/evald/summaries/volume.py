@@ -7,13 +7,13 @@ import numpy as np
 
 from evald.config.monitor import Monitor
 from evald.join.changes import Paired
-from evald.summaries.agreement import Agreement
+from evald.summaries.agreement import ScoreAgreement
 from metrics_core import Forecast, Pairs
 
 UNLABELLED = -1
 
 
-class Volume:
+class PredictionCounts:
     """Takes predictions, marked as unlabelled, and then their labels."""
 
     def __init__(self, monitor: Monitor) -> None:
@@ -22,7 +22,7 @@ class Volume:
         self.made = np.zeros(decisions, np.int64)
         self.labelled = np.zeros(decisions, np.int64)
         self.forecast = Forecast(len(monitor.classes), decisions, monitor.positive_index)
-        self.agreement = Agreement(monitor)
+        self.agreement = ScoreAgreement(monitor)
 
     @property
     def count(self) -> int:

@@ -2,7 +2,7 @@
 
 from evald.config.monitor import Monitor
 from evald.join.changes import Changes
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.summaries.history.series import Series, Tier
 from evald.summaries.history.sums import Sums, size, stacked
 from evald.summaries.history.tables import FOR_DETECTORS, FOR_PERIODS, HistoryTable
@@ -16,11 +16,15 @@ class History:
     """A replay gives `period_tiers`: it needs just the one that fits its periods, or none."""
 
     def __init__(
-        self, monitor: Monitor, shelf: Shelf, none: Changes, period_tiers: tuple[Tier, ...] = TIERS
+        self,
+        monitor: Monitor,
+        keyspace: Keyspace,
+        none: Changes,
+        period_tiers: tuple[Tier, ...] = TIERS,
     ) -> None:
-        self.clock: int = shelf.get("clock", NO_TIME)  # what is too old at this time has gone
+        self.clock: int = keyspace.get("clock", NO_TIME)  # what is too old at this time has gone
         self._monitor = monitor
-        self._shelf = shelf
+        self._keyspace = keyspace
         self._unadded: list[Changes] = []
         self._has_grown = False
         self._series: dict[HistoryTable, list[Series]] = {}
@@ -29,7 +33,7 @@ class History:
             rows = table.rows(none, monitor)
             empty = {name: rows[name] for name in ("bucket", *table.keys, "count", *table.sums)}
             self._series[table] = [
-                Series(table, tier, empty, shelf.under(table.name).under(str(tier.width)))
+                Series(table, tier, empty, keyspace.under(table.name).under(str(tier.width)))
                 for tier in tiers
                 if table.has_minutes or tier != TIERS[0]
             ]
@@ -100,7 +104,7 @@ class History:
     def save(self) -> None:
         self._catch_up()
         self._tidy()
-        self._shelf.put("clock", self.clock)
+        self._keyspace.put("clock", self.clock)
         for series in (each for tiers in self._series.values() for each in tiers):
             series.save()
 

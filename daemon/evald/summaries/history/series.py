@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.summaries.history.bounds import capped, merged, without_cancelled
 from evald.summaries.history.sums import Sums, select, size, stacked
 from evald.summaries.history.tables import HistoryTable
@@ -25,13 +25,13 @@ class Tier(NamedTuple):
 
 
 class Series:
-    def __init__(self, table: HistoryTable, tier: Tier, empty: Sums, shelf: Shelf) -> None:
+    def __init__(self, table: HistoryTable, tier: Tier, empty: Sums, keyspace: Keyspace) -> None:
         self.tier = tier
         self._table = table
         self._page_size = _BUCKETS_OF_A_PAGE_OF_SLICES if "value" in empty else _BUCKETS_OF_A_PAGE
         self._empty = empty
-        self._shelf = shelf
-        self._pages = set(shelf.get("pages", []))
+        self._keyspace = keyspace
+        self._pages = set(keyspace.get("pages", []))
         self._recent: Sums = self._load("recent")
         self._unsaved: dict[str, Sums] = {}
 
@@ -84,11 +84,11 @@ class Series:
     def save(self) -> None:
         for name, rows in self._unsaved.items():
             if size(rows):
-                self._shelf.put(name, {key: _narrowed(column) for key, column in rows.items()})
+                self._keyspace.put(name, {key: _narrowed(column) for key, column in rows.items()})
             else:
-                self._shelf.delete(name)
+                self._keyspace.delete(name)
         if self._unsaved.keys() - {"recent"}:
-            self._shelf.put("pages", sorted(self._pages))
+            self._keyspace.put("pages", sorted(self._pages))
         self._unsaved.clear()
 
     def _merged(self, rows: Sums) -> Sums:
@@ -102,7 +102,7 @@ class Series:
         (self._pages.add if size(rows) else self._pages.discard)(number)
 
     def _load(self, name: str) -> Sums:
-        stored = self._shelf.get(name, self._empty)
+        stored = self._keyspace.get(name, self._empty)
         return {key: stored[key].astype(empty.dtype) for key, empty in self._empty.items()}
 
 

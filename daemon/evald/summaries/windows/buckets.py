@@ -5,7 +5,7 @@ from itertools import accumulate, groupby
 from typing import Generic
 
 from evald.join.changes import Ints, Paired
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.summaries.windows.window import S
 
 # Merges of aligned blocks are remembered, so a change to one bucket costs 16 merges, not 60.
@@ -14,15 +14,15 @@ _REMEMBERED = 20
 
 
 class Buckets(Generic[S]):
-    def __init__(self, empty: Callable[[], S], shelf: Shelf) -> None:
+    def __init__(self, empty: Callable[[], S], keyspace: Keyspace) -> None:
         self._empty = empty
-        self._shelf = shelf
+        self._keyspace = keyspace
         self._held: dict[int, S] = {}
         self._merges: dict[tuple[int, ...], S] = {}  # the least recently used first
         self._unsaved: set[int] = set()
         self._uncompacted: set[int] = set()
         self.revision = 0
-        for number, columns in shelf.committed().items():
+        for number, columns in keyspace.committed().items():
             self._held[int(number)] = summary = empty()
             summary.restore(columns)
 
@@ -61,9 +61,9 @@ class Buckets(Generic[S]):
     def save(self) -> None:
         for number in self._unsaved:
             if number in self._held:
-                self._shelf.put(str(number), self._held[number].to_columns())
+                self._keyspace.put(str(number), self._held[number].to_columns())
             else:
-                self._shelf.delete(str(number))
+                self._keyspace.delete(str(number))
         self._unsaved.clear()
 
     def _remembered(self, numbers: list[int], parts: list[list[int]] | None = None) -> S:

@@ -5,40 +5,40 @@ from typing import Any, Generic
 
 from evald.config import windows as config
 from evald.join.changes import Paired
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.summaries.names import POOL, NameTable
-from evald.summaries.windows.growing import Growing
-from evald.summaries.windows.latest import Latest
-from evald.summaries.windows.sliding import Sliding
+from evald.summaries.windows.growing import GrowingWindow
+from evald.summaries.windows.latest import CountWindow
+from evald.summaries.windows.sliding import SlidingWindow
 from evald.summaries.windows.window import S, Window
 from evald.times import NO_TIME
 
 
-class Grid(Generic[S]):
+class WindowGrid(Generic[S]):
     def __init__(
         self,
         windows: Sequence[config.Window],
         versions: NameTable,
         resumed_at: int,
         empty: Callable[[], S],
-        shelf: Shelf,
+        keyspace: Keyspace,
     ) -> None:
         self.windows = windows
         self._shapes = {window.shape: window for window in windows}
         self._versions = versions
         self._empty = empty
-        self._shelf = shelf
+        self._keyspace = keyspace
         self._clock = NO_TIME
         self._folded: list[Window[S]] = []
-        self._rows = {version: self._open(version) for version in shelf.get("versions", [])}
+        self._rows = {version: self._open(version) for version in keyspace.get("versions", [])}
         # A window that is dropped and later put back must not return with a hole in it.
-        starts = shelf.get("starts", {})
+        starts = keyspace.get("starts", {})
         for shape in starts.keys() - self._shapes.keys():
-            shelf.under(shape).clear()
+            keyspace.under(shape).clear()
         # A new one ignores older pairs, or it would be asked to take back what it never had.
         start = NO_TIME if resumed_at == NO_TIME else resumed_at + 1
         self._starts: dict[str, int] = {shape: starts.get(shape, start) for shape in self._shapes}
-        shelf.put("starts", self._starts)
+        keyspace.put("starts", self._starts)
 
     def apply(self, rows: Paired, clock: int) -> None:
         self.advance(clock)  # so that no work goes into buckets that have already passed
@@ -68,7 +68,7 @@ class Grid(Generic[S]):
         for window in [*self._folded, *(w for row in self._rows.values() for w in row.values())]:
             window.save()
         self._folded.clear()
-        self._shelf.put("versions", list(self._rows))
+        self._keyspace.put("versions", list(self._rows))
 
     def _row(self, version: int) -> dict[str, Window[S]]:
         if version not in self._rows:
@@ -78,12 +78,12 @@ class Grid(Generic[S]):
     def _open(self, version: int) -> dict[str, Window[S]]:
         row: dict[str, Any] = {}
         for shape, window in self._shapes.items():
-            shelf = self._shelf.under(shape).under(str(version))
+            keyspace = self._keyspace.under(shape).under(str(version))
             if window.length is not None:
-                row[shape] = Sliding(window, window.length, self._empty, shelf)
+                row[shape] = SlidingWindow(window, window.length, self._empty, keyspace)
             elif window.pairs is not None:
-                row[shape] = Latest(window.pairs, self._empty, shelf)
+                row[shape] = CountWindow(window.pairs, self._empty, keyspace)
             else:
-                row[shape] = Growing(self._empty, shelf)
+                row[shape] = GrowingWindow(self._empty, keyspace)
             row[shape].advance(self._clock)
         return row

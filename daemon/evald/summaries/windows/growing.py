@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Generic, Self
 
 from evald.join.changes import Paired
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.summaries.windows.buckets import Buckets
 from evald.summaries.windows.window import S
 from evald.times import NO_TIME
@@ -12,11 +12,11 @@ from evald.times import NO_TIME
 _MOST_BUCKETS = 8
 
 
-class Growing(Generic[S]):
-    def __init__(self, empty: Callable[[], S], shelf: Shelf) -> None:
-        self._shelf = shelf
-        self._buckets = Buckets(empty, shelf.under("buckets"))
-        self._span: list[int] = shelf.get("span", [])  # the first and the last date
+class GrowingWindow(Generic[S]):
+    def __init__(self, empty: Callable[[], S], keyspace: Keyspace) -> None:
+        self._keyspace = keyspace
+        self._buckets = Buckets(empty, keyspace.under("buckets"))
+        self._span: list[int] = keyspace.get("span", [])  # the first and the last date
 
     @property
     def revision(self) -> object:
@@ -51,9 +51,9 @@ class Growing(Generic[S]):
     def save(self) -> None:
         self._buckets.save()
         if self._span:
-            self._shelf.put("span", self._span)
+            self._keyspace.put("span", self._span)
         else:
-            self._shelf.delete("span")
+            self._keyspace.delete("span")
 
     @property
     def _width_bits(self) -> int:

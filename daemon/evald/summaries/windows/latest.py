@@ -6,21 +6,21 @@ from typing import Generic, Self
 import numpy as np
 
 from evald.join.changes import Censoring, Paired
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.summaries.windows.window import S
 
 
-class Latest(Generic[S]):
+class CountWindow(Generic[S]):
     """Twice its size is kept, so that an older pair can move up when one is taken back.
 
     What is kept is what would be if the rows came one by one, so batching changes nothing.
     """
 
-    def __init__(self, size: int, empty: Callable[[], S], shelf: Shelf) -> None:
+    def __init__(self, size: int, empty: Callable[[], S], keyspace: Keyspace) -> None:
         self._size = size
         self._empty = empty
-        self._shelf = shelf
-        columns = shelf.get("pairs")
+        self._keyspace = keyspace
+        columns = keyspace.get("pairs")
         self._kept = None if columns is None else Paired(**columns)
         self.revision = self._saved_revision = 0
         self._total: tuple[int, S] | None = None  # with its revision
@@ -74,9 +74,9 @@ class Latest(Generic[S]):
             return
         self._saved_revision = self.revision
         if self._kept is None:
-            self._shelf.delete("pairs")
+            self._keyspace.delete("pairs")
         else:
-            self._shelf.put("pairs", vars(self._kept))
+            self._keyspace.put("pairs", vars(self._kept))
 
     def _summarise(self, first_half: int, last_half: int) -> S:
         summary = self._empty()

@@ -5,7 +5,7 @@ from typing import Generic, Self
 
 from evald.config.windows import Window
 from evald.join.changes import Paired
-from evald.state.shelf import Shelf
+from evald.state.keyspace import Keyspace
 from evald.summaries.windows.buckets import Buckets
 from evald.summaries.windows.window import S
 from evald.times import NO_TIME
@@ -13,13 +13,15 @@ from evald.times import NO_TIME
 BUCKETS = 60
 
 
-class Sliding(Generic[S]):
+class SlidingWindow(Generic[S]):
     """A cohort window also holds the buckets that are still waiting out its `delay`."""
 
-    def __init__(self, window: Window, length: int, empty: Callable[[], S], shelf: Shelf) -> None:
+    def __init__(
+        self, window: Window, length: int, empty: Callable[[], S], keyspace: Keyspace
+    ) -> None:
         self._window = window
         self._length = length
-        self._buckets = Buckets(empty, shelf)
+        self._buckets = Buckets(empty, keyspace)
         self._newest = NO_TIME
 
     @property

@@ -6,25 +6,27 @@ from evald.state import codec
 from evald.state.store import Store
 
 
-class Staged(dict[bytes, bytes | None]):
+class StagedWrites(dict[bytes, bytes | None]):
     """The writes of the next checkpoint. None deletes."""
 
     bytes_put = 0  # ever
 
 
-class Shelf:
+class Keyspace:
     """One prefix of the store. What is put here reaches the store at the next `commit`."""
 
-    def __init__(self, store: Store, prefix: bytes = b"", staged: "Staged | None" = None) -> None:
+    def __init__(
+        self, store: Store, prefix: bytes = b"", staged: "StagedWrites | None" = None
+    ) -> None:
         self.store = store
         self._last_put: dict[str, bytes] = {}
         self.prefix = prefix
         self.staged = (
-            Staged() if staged is None else staged
-        )  # shared with every shelf under the root
+            StagedWrites() if staged is None else staged
+        )  # shared with every keyspace under the root
 
-    def under(self, name: str) -> "Shelf":
-        return Shelf(self.store, self._key(name) + b"/", self.staged)
+    def under(self, name: str) -> "Keyspace":
+        return Keyspace(self.store, self._key(name) + b"/", self.staged)
 
     def get(self, name: str, default: Any = None) -> Any:
         key = self._key(name)
@@ -41,7 +43,7 @@ class Shelf:
         self.staged.bytes_put += len(packed)
 
     def update(self, name: str, value: Any) -> None:
-        """Puts a small value, unless it is what this shelf last put there."""
+        """Puts a small value, unless it is what this keyspace last put there."""
         if (packed := codec.pack(value)) != self._last_put.get(name):
             self.staged[self._key(name)] = self._last_put[name] = packed
 
