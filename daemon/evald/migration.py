@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
-from evald.config.monitor import Monitor
 from evald import limits
+from evald.config.monitor import Monitor
 from evald.decode.columns import NO_LABEL, Events, Rows
 from evald.detectors.incidents import Incident, IncidentLog
 from evald.detectors.scan import last_edge
@@ -26,16 +26,16 @@ from evald.join.changes import Changes, Predicted
 from evald.join.intake import held_outcomes, held_predictions
 from evald.join.journal import Journal
 from evald.join.labels import resolve_labels
-from evald.join.steps import Steps
-from evald.summaries.history.history import History
-from evald.summaries.history.scales import NO_OCTAVE, NO_SCORE
-from evald.summaries.history.sums import Sums
-from evald.summaries.history.tables import LABELS, SCORES
 from evald.join.rows import Layout, Tag, slice_column
+from evald.join.steps import Steps
 from evald.state import codec
 from evald.state.keyspace import Keyspace
 from evald.state.store import FORMAT
 from evald.summaries.agreement import ScoreAgreement
+from evald.summaries.history.history import History
+from evald.summaries.history.scales import NO_OCTAVE, NO_SCORE
+from evald.summaries.history.sums import Sums
+from evald.summaries.history.tables import LABELS, SCORES
 from evald.summaries.names import ESTABLISHED, NameTable
 from evald.times import DAY, HOUR, MINUTE, NO_TIME
 

@@ -10,7 +10,6 @@ from evald.times import DAY, HOUR
 from tests.alerts.traffic import (
     FALSE_ALARM,
     FRAUD,
-    LEGIT,
     MISS,
     START,
     Traffic,

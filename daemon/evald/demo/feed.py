@@ -14,7 +14,7 @@ from evald.feed import Bookmark, Delivery
 from evald.records import Records
 from evald.times import MINUTE
 
-STEP = 30 * MINUTE
+_STEP = 30 * MINUTE
 
 
 class DemoFeed:
@@ -28,11 +28,15 @@ class DemoFeed:
         self._clock = traffic.start
         self._is_live = False
 
+    def is_near_the_present(self) -> bool:
+        """True a step before `on_live`, so that the page is served by the time it is announced."""
+        return self._clock >= wall_clock() - _STEP
+
     def poll(self, timeout_seconds: float) -> Delivery:
         if self._is_live:
             time.sleep(timeout_seconds)
         now = max(wall_clock(), self._clock)
-        self._clock = min(self._clock + STEP, now)
+        self._clock = min(self._clock + _STEP, now)
         messages = list(self._traffic.until(self._clock))
         events = Events.concatenate([self._decode(s, messages, now) for s in self._decoders])
         if self._clock == now and not self._is_live:

@@ -20,7 +20,7 @@ from evald.summaries.completeness import WindowCompleteness
 from evald.summaries.history.history import History
 from evald.summaries.history.tables import LABELS, SCORES
 from evald.summaries.windows.sliding import first_instant
-from evald.times import DAY, MINUTE, NO_TIME
+from evald.times import DAY, MINUTE
 
 
 @dataclass(frozen=True)

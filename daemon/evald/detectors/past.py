@@ -10,7 +10,7 @@ from evald.detectors.incidents import Incident
 from evald.join.changes import Bools, Floats, Ints
 from evald.summaries.history.history import History
 from evald.summaries.history.sums import Sums
-from evald.summaries.history.tables import SCORES, Table
+from evald.summaries.history.tables import SCORES, HistoryTable
 from evald.times import DAY, HOUR, MINUTE
 
 MEMORY = 28 * DAY
@@ -61,7 +61,7 @@ class Past:
             is_calm &= (times + self.width <= incident.onset) | (times >= end)
         return is_calm
 
-    def read(self, history: History, table: Table) -> Sums:
+    def read(self, history: History, table: HistoryTable) -> Sums:
         """With the place of each row among the `times`."""
         rows = history.buckets(table, self.width, self.start, self.end)
         return rows | {"place": (rows["bucket"] - self.start) // self.width}

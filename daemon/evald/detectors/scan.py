@@ -14,7 +14,7 @@ from evald.join.changes import Bools, Floats, Ints
 from evald.summaries.history.history import History
 from evald.summaries.history.scales import DELAY_EDGES
 from evald.summaries.history.sums import Sums
-from evald.summaries.history.tables import Table
+from evald.summaries.history.tables import HistoryTable
 from evald.times import DAY, HOUR, MINUTE
 
 GRACE = int(DELAY_EDGES[0])  # by which a moment follows its edge, so that prompt labels count
@@ -67,7 +67,7 @@ class Scan:
     def lengths(self) -> Ints:
         return self.edges - self.near[:, None] * self.width - self.starts
 
-    def read(self, history: History, table: Table) -> Sums:
+    def read(self, history: History, table: HistoryTable) -> Sums:
         """With the place of each row among the `times`."""
         first = int(self.edges[0]) - int(self.far.max()) * self.width
         rows = history.buckets(table, self.width, max(first, self.floor), int(self.edges[-1]))

@@ -16,7 +16,7 @@ from evald.detectors.scan import last_edge
 from evald.detectors.usual_errors import UsualErrors, horizon_of
 from evald.summaries.history.history import History
 from evald.summaries.history.tables import REPORTS, SCORES
-from evald.times import DAY, HOUR, MINUTE, NO_TIME
+from evald.times import DAY, MINUTE, NO_TIME
 
 SHIFT: tuple[Kind, ...] = ("decision_shift",)
 
