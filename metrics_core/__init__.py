@@ -8,6 +8,7 @@ from metrics_core.calibration import (
     log_loss,
     reliability,
 )
+from metrics_core.cohorts import Cohorts
 from metrics_core.comparison import Difference, paired, unpaired
 from metrics_core.confusion import Confusion
 from metrics_core.cost import (
@@ -21,8 +22,11 @@ from metrics_core.cost import (
 )
 from metrics_core.evaluation import Evaluation
 from metrics_core.forecast import CostGap, Forecast, cost_gap, predicted_cost
+from metrics_core.imputation import Estimate, Imputer
+from metrics_core.intervals import Interval, cost_interval
 from metrics_core.keyed import KeyedSums
-from metrics_core.ranking import FPR_GRID, Roc, roc
+from metrics_core.maturity import MATURE, DelayCurves
+from metrics_core.ranking import FPR_GRID, Roc, binned_auc, roc
 from metrics_core.rates import (
     accuracy,
     balanced_accuracy,
@@ -38,24 +42,33 @@ from metrics_core.rates import (
     recall,
     recall_stderr,
 )
+from metrics_core.sequential import Comparison, PeriodCells, compare_paired, compare_unpaired
 from metrics_core.sketch import ScoreSketch
 from metrics_core.summary import Summary
 from metrics_core.threshold import THRESHOLD_GRID, Advice, advise, cost_curve
 
 __all__ = [
     "FPR_GRID",
+    "MATURE",
     "THRESHOLD_GRID",
     "Advice",
     "Calibration",
+    "Cohorts",
+    "Comparison",
     "Confusion",
     "CostGap",
     "CostMatrix",
+    "DelayCurves",
     "Difference",
+    "Estimate",
     "Evaluation",
     "Forecast",
+    "Imputer",
+    "Interval",
     "Keyed",
     "KeyedSums",
     "Pairs",
+    "PeriodCells",
     "Roc",
     "ScoreSketch",
     "Summary",
@@ -63,11 +76,15 @@ __all__ = [
     "advise",
     "balanced_accuracy",
     "baseline_cost",
+    "binned_auc",
     "brier_score",
     "calibration_error",
     "cell_costs",
+    "compare_paired",
+    "compare_unpaired",
     "cost_curve",
     "cost_gap",
+    "cost_interval",
     "effective_size",
     "error_rate",
     "expected_cost",

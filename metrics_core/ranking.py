@@ -94,5 +94,27 @@ def roc(sketch: ScoreSketch) -> Roc | None:
     return Roc(bins) if bins.sums[WEIGHT].any(axis=1).all() else None
 
 
+def binned_auc(negatives: Floats, positives: Floats, most_ties: float) -> float | None:
+    """From the weights in even bins of rising score. None if too many pairs of them share a bin.
+
+    Where the log odds rise by b from bin to bin, a positive beats a negative of its own bin with a
+    chance of about 1/2 + b/12.
+
+    >>> binned_auc(np.array([3.0, 1, 0, 0]), np.array([0.0, 0, 1, 1]), most_ties=0.1)
+    1.0
+    """
+    if min(negatives.sum(), positives.sum()) <= 0:
+        return None
+    negatives, positives = negatives / negatives.sum(), positives / positives.sum()
+    ties = negatives * positives
+    if ties.sum() > most_ties:
+        return None
+    beaten, shared = positives @ (negatives.cumsum() - negatives / 2), np.flatnonzero(ties)
+    if len(shared) > 1:
+        rises = np.gradient(np.log(positives[shared] / negatives[shared]), shared)
+        beaten += ties[shared] @ rises.clip(-3, 3) / 12
+    return float(np.clip(beaten, 0, 1))
+
+
 def _between(rates: Floats) -> Floats:
     return (rates[:-1] + rates[1:]) / 2

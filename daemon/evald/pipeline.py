@@ -99,8 +99,9 @@ class Pipeline:
 
     def snapshot(self) -> MonitorSnapshot:
         summaries, monitor = self.summaries, self.monitor
+        onsets = (incident.onset for incident in self._findings().open_incidents)
         samples = [
-            *self._windows.samples(),
+            *self._windows.samples(min(onsets, default=None)),
             *completeness(summaries, monitor),
             *feed(summaries, monitor),
             *detected(self._findings(), monitor, summaries.versions.current_texts()),

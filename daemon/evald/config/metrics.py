@@ -21,6 +21,16 @@ class MetricFamilies(Section):
     """The cheapest threshold, and the cost at 25 others."""
     slice_details: bool = True
     """The cells, precision and recall of each slice."""
+    slice_predictions: bool = True
+    """The decisions taken in each slice, which need no labels."""
+    slice_ranking: bool = False
+    """The AUC of each slice, for two classes."""
+    intervals: bool = True
+    """The 95% interval of the expected cost, and the standard errors of slices."""
+    estimates: bool = True
+    """Label maturity, and cost and quality with the labels that are still out imputed."""
+    comparisons: bool = True
+    """Each version's difference in cost from the champion, and its verdict."""
 
     def check_against(self, alerts: Alerts) -> None:
         """Raises ValueError where an alert rule would lack the series that it reads."""

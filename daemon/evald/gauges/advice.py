@@ -12,12 +12,15 @@ from metrics_core import threshold
 
 
 def threshold_advice(
-    window: WindowedSummary[Scorecard], monitor: Monitor, place: Place
+    window: WindowedSummary[Scorecard], monitor: Monitor, place: Place, is_calm: bool
 ) -> Iterator[Sample]:
-    if monitor.positive_index is None or not monitor.metrics.thresholds:
-        return
-    older, newer = window.halves()
-    if advice := threshold.advise(older.evaluation, newer.evaluation, monitor.cost_matrix):
+    """For a window whose labels are mature. It is calm if it holds nothing of an open incident."""
+    # One threshold cannot stand for a policy with a third decision.
+    advice = None
+    if is_calm and not monitor.decisions:
+        older, newer = window.halves()
+        advice = threshold.advise(older.evaluation, newer.evaluation, monitor.cost_matrix)
+    if advice and advice.is_worth_taking:
         yield catalog.BEST_THRESHOLD.sample(advice.threshold, *place)
         yield catalog.BEST_THRESHOLD_SAVING.sample(advice.saving, *place)
         yield catalog.BEST_THRESHOLD_POSITIVE_CHANGE.sample(advice.positive_change, *place)

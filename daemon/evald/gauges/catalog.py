@@ -18,6 +18,8 @@ COST = Metric("evald_cost", "Sum of weight times cost.", _WINDOW)
 CELL_COST = Metric("evald_cell_cost", "The part of the cost that one cell carries.", _CELL)
 EXPECTED_COST = Metric("evald_expected_cost", "Cost of an event, on average.", _WINDOW)
 EXPECTED_COST_STDERR = Metric("evald_expected_cost_stderr", "Its standard error.", _WINDOW)
+EXPECTED_COST_LOW = Metric("evald_expected_cost_low", "Low end of its 95% interval.", _WINDOW)
+EXPECTED_COST_HIGH = Metric("evald_expected_cost_high", "High end of that interval.", _WINDOW)
 BASELINE_COST = Metric("evald_baseline_cost", "Expected cost of the best constant.", _WINDOW)
 PRIOR_EXPECTED_COST = Metric("evald_prior_expected_cost", "Expected cost under priors.", _WINDOW)
 
@@ -84,9 +86,34 @@ PAIRS_COST_GAP_STDERR = Metric(
     "evald_pairs_cost_gap_stderr", "Standard error of realised less predicted cost.", _WINDOW
 )
 
+# With the labels that are still out imputed
+LABEL_MATURITY = Metric(
+    "evald_label_maturity", "Share of its labels that has come, for the slowest class.", ("window",)
+)
+ESTIMATED_COST = Metric("evald_estimated_cost", "Cost of a prediction made in the window.", _WINDOW)
+ESTIMATED_COST_LOW = Metric("evald_estimated_cost_low", "Low end of its 95% interval.", _WINDOW)
+ESTIMATED_COST_HIGH = Metric("evald_estimated_cost_high", "High end of that interval.", _WINDOW)
+PAID_ESTIMATED_COST = Metric(
+    "evald_paid_estimated_cost", "Estimated cost of a served prediction.", ("window",)
+)
+PAID_ESTIMATED_COST_LOW = Metric(
+    "evald_paid_estimated_cost_low", "Low end of its 95% interval.", ("window",)
+)
+PAID_ESTIMATED_COST_HIGH = Metric(
+    "evald_paid_estimated_cost_high", "High end of that interval.", ("window",)
+)
+ESTIMATED_CONFUSION = Metric("evald_estimated_confusion", "Estimated weight in the cell.", _CELL)
+ESTIMATED_PRECISION = Metric("evald_estimated_precision", "Precision of those cells.", _CLASS)
+ESTIMATED_PRECISION_STDERR = Metric(
+    "evald_estimated_precision_stderr", "Its standard error.", _CLASS
+)
+ESTIMATED_RECALL = Metric("evald_estimated_recall", "Recall of those cells.", _CLASS)
+ESTIMATED_RECALL_STDERR = Metric("evald_estimated_recall_stderr", "Its standard error.", _CLASS)
+ESTIMATED_ROC_AUC = Metric("evald_estimated_roc_auc", "Estimated area under the ROC curve.", _CLASS)
+
 # Which threshold
 THRESHOLD = Metric("evald_threshold", "The threshold in the config, if it is set or in use.")
-BEST_THRESHOLD = Metric("evald_best_threshold", "Cheapest on the window's older part.", _WINDOW)
+BEST_THRESHOLD = Metric("evald_best_threshold", "A threshold that is surely cheaper.", _WINDOW)
 BEST_THRESHOLD_SAVING = Metric(
     "evald_best_threshold_saving", "What it saves on an event of the newer part.", _WINDOW
 )
@@ -104,8 +131,16 @@ VERSION_SHADOW = Metric("evald_version_shadow", "1 if it last ran as a shadow.",
 COST_DIFFERENCE = Metric("evald_cost_difference", "Expected cost less the champion's.", _RIVALS)
 COST_DIFFERENCE_LOW = Metric("evald_cost_difference_low", "Low end of its 95% interval.", _RIVALS)
 COST_DIFFERENCE_HIGH = Metric("evald_cost_difference_high", "High end of that interval.", _RIVALS)
+VERSION_VERDICT = Metric(
+    "evald_version_verdict",
+    "1 if it costs more than the champion, -1 if less, 0 while that is not known.",
+    ("version", "champion"),
+)
 
 # Where
+SLICE_PREDICTIONS = Metric(
+    "evald_slice_predictions", "Predictions made in the slice.", (*_SLICE, "predicted")
+)
 SLICE_PAIRS = Metric("evald_slice_pairs", "Pairs in the slice.", _SLICE)
 SLICE_CONFUSION = Metric(
     "evald_slice_confusion", "Weight in the slice's cell.", (*_SLICE, "actual", "predicted")
@@ -115,6 +150,16 @@ SLICE_EXPECTED_COST = Metric("evald_slice_expected_cost", "Cost of an event in t
 SLICE_ERROR_RATE = Metric("evald_slice_error_rate", "Error rate in the slice.", _SLICE)
 SLICE_PRECISION = Metric("evald_slice_precision", "Precision in the slice.", (*_SLICE, "class"))
 SLICE_RECALL = Metric("evald_slice_recall", "Recall in the slice.", (*_SLICE, "class"))
+SLICE_EXPECTED_COST_STDERR = Metric(
+    "evald_slice_expected_cost_stderr", "Standard error of the slice's cost of an event.", _SLICE
+)
+SLICE_PRECISION_STDERR = Metric(
+    "evald_slice_precision_stderr", "Standard error of the slice's precision.", (*_SLICE, "class")
+)
+SLICE_RECALL_STDERR = Metric(
+    "evald_slice_recall_stderr", "Standard error of the slice's recall.", (*_SLICE, "class")
+)
+SLICE_ROC_AUC = Metric("evald_slice_roc_auc", "AUC in the slice.", _SLICE)
 
 # The feed
 EVENTS = Metric(

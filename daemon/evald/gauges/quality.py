@@ -6,9 +6,19 @@ import numpy as np
 
 from evald.config.monitor import Monitor
 from evald.gauges import catalog
+from evald.join.changes import Floats
 from evald.snapshot import Metric, Sample
 from evald.summaries.cells import Cells
-from metrics_core import Confusion, Evaluation, calibration, cost, forecast, ranking, rates
+from metrics_core import (
+    Confusion,
+    Evaluation,
+    calibration,
+    cost,
+    cost_interval,
+    forecast,
+    ranking,
+    rates,
+)
 
 Place = tuple[str, str]  # the version and the window
 
@@ -53,7 +63,7 @@ def quality(
         yield catalog.PAIRS_REALISED_COST.sample(gap.realised, *place)
         yield from catalog.PAIRS_COST_GAP_STDERR.if_defined(gap.stderr, *place)
     if hidden:
-        shown = {n: i for n, i in _classes_shown(confusion, monitor).items() if i not in hidden}
+        shown = {n: i for n, i in classes_shown(confusion, monitor).items() if i not in hidden}
         for name, index in shown.items():
             for metric, rate in _OF_ONE_DECISION.items():
                 yield from metric.if_defined(rate(confusion, index), *place, name)
@@ -63,6 +73,14 @@ def quality(
         yield from _ranking(evaluation, monitor, place)
     if monitor.metrics.calibration:
         yield from _calibration(evaluation, place)
+
+
+def cost_bounds(
+    confusion: Confusion, loss_sizes: Floats, monitor: Monitor, place: Place
+) -> Iterator[Sample]:
+    if interval := cost_interval(confusion, monitor.cost_matrix, loss_sizes):
+        yield catalog.EXPECTED_COST_LOW.sample(interval.low, *place)
+        yield catalog.EXPECTED_COST_HIGH.sample(interval.high, *place)
 
 
 def _counts(
@@ -93,7 +111,7 @@ def _cells(
                 yield catalog.CELL_COST.sample(costs[row, column], *cell)
 
 
-def _classes_shown(confusion: Confusion, monitor: Monitor) -> dict[str, int]:
+def classes_shown(confusion: Confusion, monitor: Monitor) -> dict[str, int]:
     """Those that get rates of their own, with their indexes."""
     if not monitor.metrics.class_rates:
         return {}
@@ -111,7 +129,7 @@ def _rates_and_costs(confusion: Confusion, monitor: Monitor, place: Place) -> It
     if priors := monitor.prior_shares:
         under_priors = cost.prior_expected_cost(confusion, monitor.cost_matrix, priors)
         yield from catalog.PRIOR_EXPECTED_COST.if_defined(under_priors, *place)
-    shown = _classes_shown(confusion, monitor)
+    shown = classes_shown(confusion, monitor)
     for metric, rate in _PER_CLASS.items():
         needed = set(monitor.classes) if metric in catalog.MACRO else shown
         by_class = {n: rate(confusion, i) for i, n in enumerate(monitor.classes) if n in needed}

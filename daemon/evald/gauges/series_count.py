@@ -18,7 +18,9 @@ _RANKED = [
     catalog.ROC_AUC_STDERR,
     catalog.AVERAGE_PRECISION,
     catalog.ROC_TPR,
+    catalog.ESTIMATED_ROC_AUC,
 ]
+_SLICE_ERRORS = [catalog.SLICE_PRECISION_STDERR, catalog.SLICE_RECALL_STDERR]
 _FAMILIES = {
     "cells": [catalog.CONFUSION, catalog.CELL_COST],
     "class_rates": [
@@ -27,6 +29,10 @@ _FAMILIES = {
         catalog.RECALL,
         catalog.RECALL_STDERR,
         catalog.F1,
+        catalog.ESTIMATED_PRECISION,
+        catalog.ESTIMATED_PRECISION_STDERR,
+        catalog.ESTIMATED_RECALL,
+        catalog.ESTIMATED_RECALL_STDERR,
         catalog.FALSE_POSITIVE_RATE,
     ],
     "ranking": [*_RANKED, catalog.MACRO[catalog.ROC_AUC], catalog.MACRO[catalog.AVERAGE_PRECISION]],
@@ -44,7 +50,29 @@ _FAMILIES = {
         catalog.BEST_THRESHOLD_POSITIVE_CHANGE,
         catalog.THRESHOLD_COST,
     ],
-    "slice_details": [catalog.SLICE_CONFUSION, catalog.SLICE_PRECISION, catalog.SLICE_RECALL],
+    "slice_details": [
+        catalog.SLICE_CONFUSION,
+        catalog.SLICE_PRECISION,
+        catalog.SLICE_RECALL,
+        *_SLICE_ERRORS,
+    ],
+    "slice_predictions": [catalog.SLICE_PREDICTIONS],
+    "slice_ranking": [catalog.SLICE_ROC_AUC],
+    "intervals": [
+        catalog.EXPECTED_COST_LOW,
+        catalog.EXPECTED_COST_HIGH,
+        catalog.SLICE_EXPECTED_COST_STDERR,
+        *_SLICE_ERRORS,
+    ],
+    "estimates": [
+        catalog.LABEL_MATURITY,
+        *(metric for name, metric in vars(catalog).items() if "ESTIMATED_" in name),
+    ],
+    "comparisons": [
+        catalog.COST_DIFFERENCE,
+        catalog.COST_DIFFERENCE_LOW,
+        catalog.COST_DIFFERENCE_HIGH,
+    ],
 }
 
 
@@ -57,10 +85,14 @@ def count_series(monitor: Monitor, versions: int, slice_values: Sequence[int]) -
     """`slice_values` has the number of values of each dimension."""
     off = set(monitor.families_off)
     if monitor.positive_index is None:
-        off.add("thresholds")
+        off |= {"thresholds", "slice_ranking"}
     if monitor.score_type == "raw":
         off.add("calibration")
     absent = {metric for family in off for metric in _FAMILIES[family]}
+    if monitor.positive_index is None:
+        absent.add(catalog.ESTIMATED_ROC_AUC)
+    if monitor.has_many_classes or "cells" in off:
+        absent.add(catalog.ESTIMATED_CONFUSION)
     if not monitor.unobserved:
         absent.add(catalog.CENSORED)
     sizes = {
@@ -83,6 +115,8 @@ def count_series(monitor: Monitor, versions: int, slice_values: Sequence[int]) -
         for metric in [*vars(catalog).values(), *catalog.MACRO.values()]
         if isinstance(metric, Metric) and "window" in metric.labels and metric not in absent
     }
-    optional = [catalog.SLICE_CONFUSION] if len(monitor.classes) > 2 else []
+    optional = (
+        [catalog.SLICE_CONFUSION, catalog.SLICE_PREDICTIONS] if len(monitor.classes) > 2 else []
+    )
     optional += _FAMILIES["cells"] if monitor.has_many_classes else []
     return SeriesCount(sum(counts.values()), sum(counts.get(metric, 0) for metric in optional))

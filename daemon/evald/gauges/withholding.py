@@ -24,6 +24,8 @@ _FROM_SCORES = {
     catalog.BEST_THRESHOLD_SAVING,
     catalog.BEST_THRESHOLD_POSITIVE_CHANGE,
     catalog.THRESHOLD_COST,
+    catalog.ESTIMATED_ROC_AUC,
+    catalog.SLICE_ROC_AUC,
 }
 # Of the figures of a window, those that hold whichever label meets whichever decision.
 _MERE_COUNTS = {
@@ -33,6 +35,7 @@ _MERE_COUNTS = {
     catalog.WINDOW_OBSERVED,
     catalog.WINDOW_CAPACITY,
     catalog.LABEL_DELAY,
+    catalog.LABEL_MATURITY,
     catalog.SCORES_CONTRADICTED,
     catalog.ALERT_WINDOW,
 }
@@ -51,6 +54,8 @@ def trustworthy(samples: list[Sample]) -> list[Sample]:
     def is_sound(sample: Sample) -> bool:
         labels = sample.named_labels
         place = labels.get("version"), labels.get("window")
+        if sample.metric is catalog.VERSION_VERDICT:
+            return not any(version in sample.labels for version, _ in undecided)
         if place in undecided or (labels.get("champion"), place[1]) in undecided:
             return not _is_verdict(sample.metric)
         if place[0] is None and place[1] in unpaid:
@@ -62,4 +67,5 @@ def trustworthy(samples: list[Sample]) -> list[Sample]:
 
 
 def _is_verdict(metric: Metric) -> bool:
-    return "window" in metric.labels and metric not in _MERE_COUNTS
+    is_of_window = "window" in metric.labels and metric not in _MERE_COUNTS
+    return is_of_window or metric is catalog.VERSION_VERDICT

@@ -21,6 +21,7 @@ from evald.summaries.change_log import ChangeLog
 from evald.summaries.completeness import WindowCompleteness
 from evald.summaries.delays import DelayHistogram
 from evald.summaries.history.history import TIERS, History
+from evald.summaries.history.scales import SLICE_SCORE_STEPS, score_bins, spread
 from evald.summaries.history.series import Tier
 from evald.summaries.ledger import Ledger
 from evald.summaries.names import POOL, UNNAMED, NameTable
@@ -71,7 +72,12 @@ class Summaries:
         self.reports = self._grid(
             "reports", reported, lambda: CellSums(lambda rows: rows.version, lambda codes: codes)
         )
-        self.slices = self._slice_grids()
+        families, is_binary = monitor.metrics, monitor.positive_index is not None
+        self.slices = self._slice_grids("slices", monitor.windows, True)
+        self.slice_volumes = self._slice_grids("slice_volumes", timed, families.slice_predictions)
+        self.slice_ranks = self._slice_grids(
+            "slice_ranks", monitor.windows, families.slice_ranking and is_binary
+        )
 
         self._log = ChangeLog(monitor.slices, keyspace.under("changes"))
         self._unadded = list(self._log.stored())
@@ -120,18 +126,20 @@ class Summaries:
         )
         return self._grids[-1]
 
-    def _slice_grids(self) -> list[WindowGrid[CellSums]]:
+    def _slice_grids(
+        self, name: str, windows: list[Window], is_on: bool
+    ) -> list[WindowGrid[CellSums]]:
         def grid(key: str, values: NameTable) -> WindowGrid[CellSums]:
             return self._grid(
-                f"slices/{key}",
-                self._monitor.windows,
+                f"{name}/{key}",
+                windows,
                 lambda: CellSums(lambda rows: rows.slices[:, 0], values.current),
             )
 
         # Hex, as a dimension's name may hold any character.
         keyspace, keys = (
-            self._keyspace.under("slices"),
-            [d.encode().hex() for d in self._monitor.slices],
+            self._keyspace.under(name),
+            [d.encode().hex() for d in self._monitor.slices if is_on],
         )
         for dropped in set(keyspace.get("dimensions", [])) - set(keys):
             keyspace.under(dropped).clear()
@@ -171,7 +179,17 @@ class Summaries:
         for column, grid in enumerate(self.slices):
             grid.apply(replace(pairs, slices=pairs.slices[:, [column]]), clock)
 
+        if self.slice_ranks:
+            scored = pairs.where(~np.isnan(pairs.scores[:, 0]))
+            steps = score_bins(spread(scored.scores[:, 0], self._monitor), SLICE_SCORE_STEPS)
+            for column, grid in enumerate(self.slice_ranks):
+                grid.apply(
+                    replace(scored, slices=scored.slices[:, [column]], decision=steps), clock
+                )
+
         made = Paired.unlabelled(changes.predictions)
+        for column, grid in enumerate(self.slice_volumes):
+            grid.apply(replace(made, slices=made.slices[:, [column]]), clock)
         self.volumes.apply(replace(made, actual=made.actual + UNLABELLED), clock)
         self.volumes.apply(replace(reports, date=reports.arrival), clock)  # with its prediction
 

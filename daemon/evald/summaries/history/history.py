@@ -5,7 +5,13 @@ from evald.join.changes import Changes
 from evald.state.keyspace import Keyspace
 from evald.summaries.history.series import Series, Tier
 from evald.summaries.history.sums import Sums, size, stacked
-from evald.summaries.history.tables import FOR_DETECTORS, FOR_PERIODS, HistoryTable
+from evald.summaries.history.tables import (
+    FOR_DETECTORS,
+    FOR_PERIODS,
+    QUICK,
+    HistoryTable,
+    for_gauges,
+)
 from evald.times import DAY, HOUR, MINUTE, NO_TIME
 
 TIERS = (Tier(MINUTE, 2 * DAY), Tier(HOUR, 400 * DAY), Tier(DAY, None))
@@ -28,8 +34,9 @@ class History:
         self._unadded: list[Changes] = []
         self._has_grown = False
         self._series: dict[HistoryTable, list[Series]] = {}
-        for table in (*FOR_DETECTORS, *(FOR_PERIODS if period_tiers else ())):
-            tiers = TIERS if table in FOR_DETECTORS else period_tiers
+        for table in (*FOR_DETECTORS, *for_gauges(monitor), *(FOR_PERIODS if period_tiers else ())):
+            tiers = period_tiers if table in FOR_PERIODS else TIERS
+            tiers = (Tier(MINUTE, QUICK),) if table.has_only_minutes else tiers
             rows = table.rows(none, monitor)
             empty = {name: rows[name] for name in ("bucket", *table.keys, "count", *table.sums)}
             self._series[table] = [

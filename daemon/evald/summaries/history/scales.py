@@ -7,6 +7,7 @@ from evald.join.changes import Floats, Ints
 from evald.times import DAY, HOUR, MINUTE, SECOND
 
 SCORE_BINS = 24  # a probability of 0.5, and a raw score of 0, begin the upper half
+SLICE_SCORE_STEPS = 256  # finer, for the AUC of a slice
 NO_SCORE = NO_OCTAVE = -1  # where it was not given, or not kept
 _WIDEST_BIN = 8
 _WIDEST_LOGIT = 40  # about as near to 1 as a float can get
@@ -31,9 +32,9 @@ def spread(scores: Floats, monitor: Monitor) -> Floats:
         return np.asarray((np.log(scores) - np.log1p(-scores)).clip(-_WIDEST_LOGIT, _WIDEST_LOGIT))
 
 
-def score_bins(spreads: Floats) -> Ints:
-    steps = np.floor(spreads * (SCORE_BINS / 2 / _WIDEST_BIN)) + SCORE_BINS // 2
-    return np.where(np.isnan(steps), NO_SCORE, steps.clip(0, SCORE_BINS - 1)).astype(np.int64)
+def score_bins(spreads: Floats, bins: int = SCORE_BINS) -> Ints:
+    steps = np.floor(spreads * (bins / 2 / _WIDEST_BIN)) + bins // 2
+    return np.where(np.isnan(steps), NO_SCORE, steps.clip(0, bins - 1)).astype(np.int64)
 
 
 def delay_bands(delays: Ints) -> Ints:

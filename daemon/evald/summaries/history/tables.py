@@ -16,6 +16,7 @@ from evald.decode.columns import name_digest
 from evald.join.changes import Censoring, Changes, Floats, Ints, Paired, Predicted
 from evald.summaries.history.scales import delay_bands, octaves, score_bins, spread
 from evald.summaries.history.sums import Sums, select, stacked
+from evald.times import HOUR
 
 Dating = Literal["label", "prediction"]
 
@@ -23,6 +24,7 @@ CELL_KEYS = ("version", "shadow", "served", "censoring", "served_decision", "act
 FIVE_SUMS = ("w", "wa", "ww", "wwa", "wwaa")  # as `Confusion` keeps them
 SCORE_STEPS = 2**30  # to one unit of `spread`, before any coarsening
 OUTCOME, ORPHAN, CONFLICT = range(3)
+QUICK = 3 * HOUR  # labels that come within this are also kept by the minute and the score
 _GREATEST_SCORE = 1e100  # so that sums of raw scores stay finite
 
 
@@ -33,6 +35,7 @@ class HistoryTable:
     sums: tuple[str, ...]
     rows: Callable[[Changes, Monitor], Sums]  # with the instant that dates each as `bucket`
     has_minutes: bool = True
+    has_only_minutes: bool = False
 
 
 def _by_dating(
@@ -143,7 +146,20 @@ def _labelled(reports: Paired) -> Sums:
 
 
 def _labelled_scores(changes: Changes, monitor: Monitor) -> Sums:
+    return _by_score(changes.reports, monitor)
+
+
+def _quick_labels(changes: Changes, monitor: Monitor) -> Sums:
     reports = changes.reports
+    return _by_score(reports.where(reports.date - reports.arrival <= QUICK), monitor)
+
+
+def _rival_pairs(changes: Changes, monitor: Monitor) -> Sums:
+    pairs = changes.pairs
+    return _cells(pairs, pairs.arrival, monitor) | {"served_by": pairs.served_by}
+
+
+def _by_score(reports: Paired, monitor: Monitor) -> Sums:
     bins = score_bins(spread(_top_scores(reports), monitor))
     return _labelled(reports) | {"served": reports.is_served, "bin": bins}
 
@@ -224,3 +240,22 @@ REPORTS = HistoryTable("reports", ("actual",), (), _reports)
 ERRORS = HistoryTable("errors", ("is_error",), ("w",), _errors, False)
 FEED = HistoryTable("feed", ("kind", "band"), (), _feed)
 FOR_DETECTORS = (SCORES, LABELLED_SCORES, LABELS, SLICE_ERRORS, REPORTS, ERRORS, FEED)
+
+# For estimates and comparisons, by the prediction's arrival too.
+QUICK_LABELS = HistoryTable(
+    "quick_labels", LABELLED_SCORES.keys, LABELLED_SCORES.sums, _quick_labels, has_only_minutes=True
+)
+RIVAL_PAIRS = HistoryTable(
+    "rival_pairs",
+    ("version", "served_by", "censoring", "served_decision", *_CELL),
+    FIVE_SUMS,
+    _rival_pairs,
+)
+
+
+def for_gauges(monitor: Monitor) -> list[HistoryTable]:
+    """Only those that the families which are on will read."""
+    families = monitor.metrics
+    needs_maturity = families.estimates or families.comparisons or families.thresholds
+    wanted = {QUICK_LABELS: needs_maturity and monitor.outcomes, RIVAL_PAIRS: families.comparisons}
+    return [table for table, is_wanted in wanted.items() if is_wanted]

@@ -1,0 +1,137 @@
+"""The gauges that allow for labels still to come. They read the history, so they are remembered.
+
+A window's are worked out again when it has moved on by a sixtieth (from a minute to an hour), or
+the events read have grown by a few percent. The past is learned again as often as `all` is read.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+from evald.config.monitor import Monitor
+from evald.config.windows import ALL, Window
+from evald.gauges import catalog
+from evald.gauges.cohorts import read_cohorts
+from evald.gauges.comparisons import Comparisons, SharedTime, champion_of, differences, verdicts
+from evald.gauges.estimates import estimates
+from evald.gauges.learned import Learned
+from evald.snapshot import Sample
+from evald.summaries.ledger import STREAMS
+from evald.summaries.summaries import Summaries
+from evald.summaries.windows.latest import CountWindow
+from evald.summaries.windows.sliding import BUCKETS, first_instant
+from evald.times import HOUR, MINUTE, NO_TIME, SECOND
+from metrics_core import MATURE
+
+_T = TypeVar("_T")
+_EVER = Window(name=ALL)
+
+
+class _Reading(NamedTuple):
+    maturity: float | None
+    samples: list[Sample]
+
+
+class Outlook:
+    def __init__(self, summaries: Summaries, monitor: Monitor) -> None:
+        self._summaries, self._monitor = summaries, monitor
+        self._remembered: dict[tuple[str, str], tuple[object, Any]] = {}
+
+    @property
+    def learned(self) -> Learned:
+        kept = self._summaries
+        return self._recall(
+            "learned", _EVER, lambda: Learned(kept.history, self._monitor, kept.clock)
+        )
+
+    def is_mature(self, window: Window) -> bool:
+        """Whether its pairs are a fair sample. With a default label they are all settled."""
+        if self._monitor.default_label is not None or not self._monitor.outcomes:
+            return True
+        maturity = self._reading(window).maturity
+        return maturity is None or maturity >= MATURE
+
+    def samples(self, shown: set[str]) -> Iterator[Sample]:
+        """For the versions with these names."""
+        families, windows = self._monitor.metrics, self._monitor.windows
+        samples = [s for w in windows if families.estimates for s in self._reading(w).samples]
+        names = self._summaries.versions.current_texts()
+        names = {digest: name for digest, name in names.items() if name in shown}
+        if families.comparisons and len(names) > 1:
+            samples += self._comparisons(names)
+        return (s for s in samples if s.metric.labels[0] != "version" or s.labels[0] in shown)
+
+    def _reading(self, window: Window) -> _Reading:
+        return self._recall("reading", window, lambda: self._read(window))
+
+    def _read(self, window: Window) -> _Reading:
+        kept, monitor, (start, end) = self._summaries, self._monitor, self._span(window)
+        if kept.clock == NO_TIME or not monitor.outcomes:  # no label can come later
+            return _Reading(None, [])
+        cohorts, delays = (
+            read_cohorts(kept.history, monitor, start, end, kept.clock),
+            self.learned.delays,
+        )
+        maturity = delays.maturity(cohorts.where("served", True))
+        if maturity is None and delays.are_learned:  # with no predictions, its pairs are late ones
+            maturity = delays.usual_maturity(
+                (kept.clock - end) / SECOND, (kept.clock - start) / SECOND
+            )
+        samples = catalog.LABEL_MATURITY.if_defined(maturity, window.name)
+        if monitor.metrics.estimates:
+            names = kept.versions.current_texts()
+            samples += estimates(cohorts, self.learned, monitor, names, window.name)
+        return _Reading(maturity, samples)
+
+    def _comparisons(self, names: dict[int, str]) -> Iterator[Sample]:
+        kept, monitor = self._summaries, self._monitor
+        champion = self._recall(
+            "champion", _EVER, lambda: champion_of(kept.history, monitor, names, kept.clock), names
+        )
+        if champion is None:
+            return
+
+        def compared(window: Window) -> Comparisons:
+            also = (champion, names)
+            return self._recall("rivals", window, lambda: self._compare(window, *also), also)
+
+        yield from verdicts(compared(_EVER), names, champion)
+        for window in monitor.windows:
+            yield from differences(compared(window), names, champion, window.name)
+
+    def _compare(self, window: Window, champion: int, names: dict[int, str]) -> Comparisons:
+        kept, monitor, (start, end) = self._summaries, self._monitor, self._span(window)
+        delays, lag = None, 0
+        if monitor.default_label is not None:
+            lag = monitor.wait or 0
+        elif monitor.outcomes and kept.clock != NO_TIME and self.learned.delays.are_learned:
+            delays = self.learned.delays
+            lag = int(delays.delay_of(0.5) * SECOND) // MINUTE * MINUTE
+        elif not self.is_mature(window):
+            return {}
+        # The pairs of a window are those of earlier predictions.
+        start -= lag if window.by == "pair" and window.name != ALL else 0
+        return SharedTime(kept.history, start, end, kept.clock, delays).against(
+            champion, names, monitor
+        )
+
+    def _span(self, window: Window) -> tuple[int, int]:
+        """A count window reaches back to its oldest pair."""
+        clock, grid = self._summaries.clock, self._summaries.scorecards
+        if window.pairs is None:
+            return first_instant(window, clock), clock - window.delay
+        held = [grid.at(version, window) for version in grid.occupied()]
+        dates = [w.first_date for w in held if isinstance(w, CountWindow) and not w.is_empty]
+        return min(dates, default=clock), clock
+
+    def _recall(self, what: str, window: Window, work: Callable[[], _T], also: object = None) -> _T:
+        kept = self._summaries
+        age = kept.clock - kept.completeness.first
+        length = age if window.name == ALL else min(window.length or 0, age)
+        step = min(max(length // BUCKETS // MINUTE, 1) * MINUTE, HOUR)
+        read = sum(kept.ledger.counts["read", stream] for stream in STREAMS)
+        moment = (kept.clock // step, int(32 * math.log1p(read)), also)
+        if self._remembered.get((what, window.shape + window.name), (None,))[0] != moment:
+            self._remembered[what, window.shape + window.name] = moment, work()
+        value: _T = self._remembered[what, window.shape + window.name][1]
+        return value
