@@ -76,14 +76,11 @@ class DelayCurves:
         if self.default is not None:
             return come
         whole = cohorts.made_by("w", "period", "decision")[..., None] * self._yields
-        due, in_all = (whole * come[:, :-1]).sum(axis=(1, 2)), whole.sum(axis=(1, 2))
-        seen = cohorts.labelled_by("w", "period")
+        due, seen = (whole * come[:, :-1]).sum(axis=(1, 2)), cohorts.labelled_by("w", "period")
         is_off = (seen - due) ** 2 > _BEYOND_CHANCE**2 * self._label_weight * due
         is_off &= cohorts.youngest < min(self._wait, 2 * max(self.delay_of(0.99), _DAY))
-        behind = np.where(is_off, divided(seen, due, 1).clip(max=1), 1)
-        # Where only a rare class is still out, more labels mean more of it, and not an early batch.
-        ahead = is_off * divided(seen - due, np.maximum(in_all - due, in_all / 4)).clip(0, 1)
-        return np.asarray(come * behind[:, None, None] + (1 - come) * ahead[:, None, None])
+        pace = np.where(is_off, divided(seen, due, 1), 1)
+        return np.asarray((come * pace[:, None, None]).clip(max=1))
 
     def maturity(self, cohorts: Cohorts) -> float | None:
         """The share of their labels that has come, for the slowest class.
