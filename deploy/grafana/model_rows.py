@@ -16,19 +16,35 @@ from deploy.grafana.panels import (
     trend,
 )
 from deploy.grafana.promql import of_monitor, of_version, of_window, side_by_side
+from metrics_core import MATURE
 
-_COST = of_version("evald_expected_cost")
-_MARGIN = f"1.96 * {of_version('evald_expected_cost_stderr')}"
+_IMMATURE = f"({of_window('evald_label_maturity')} < {MATURE})"
+# With a default label the pairs are settled, and that gauge is absent.
+_LOPSIDED = f"({_IMMATURE} and on () {of_monitor('evald_labels_one_sided')})"
+
+
+def _fair(estimated: str, measured: str) -> str:
+    """The estimate while labels are still coming, and never the lopsided figure."""
+    return f"({estimated} and on () {_IMMATURE})\nor ({measured} unless on () {_LOPSIDED})"
+
+
+_COST, _LOW, _HIGH = (
+    _fair(of_version(f"evald_estimated_cost{end}"), of_version(f"evald_expected_cost{end}"))
+    for end in ("", "_low", "_high")
+)
 
 
 def cost() -> list[Any]:
     return [
         figures(
             "Cost of an event",
-            "A figure that is undefined or not configured is left out, and never shown as 0.",
+            "With its 95% interval. Until 95% of the slowest class's labels are in, it is an estimate, "
+            "which cannot see a change that leaves the scores alone. What is undefined is left out.",
             {
                 "Now": _COST,
-                "± (95%)": _MARGIN,
+                "Low": _LOW,
+                "High": _HIGH,
+                "Label maturity": of_window("evald_label_maturity"),
                 "Budget": of_monitor("evald_cost_budget"),
                 "Baseline": of_version("evald_baseline_cost"),
                 "Under the priors": of_version("evald_prior_expected_cost"),
@@ -52,9 +68,11 @@ def cost() -> list[Any]:
             "cost needs no labels, but trusts the model's probabilities.",
             {
                 "Cost": _COST,
-                "Low": f"{_COST} - {_MARGIN}",
-                "High": f"{_COST} + {_MARGIN}",
-                "All served versions": of_window("evald_paid_expected_cost"),
+                "Low": _LOW,
+                "High": _HIGH,
+                "All served versions": _fair(
+                    of_window("evald_paid_estimated_cost"), of_window("evald_paid_expected_cost")
+                ),
                 "Predicted": of_version("evald_predicted_cost"),
                 "Budget": of_monitor("evald_cost_budget"),
                 "Baseline": of_version("evald_baseline_cost"),
@@ -103,13 +121,20 @@ def quality() -> list[Any]:
         *(
             trend(
                 name,
-                "Each class against the rest. A gap means that it was undefined.",
-                {"{{class}}": of_version(metric, "class")},
+                "Each class against the rest. Estimated while labels are still coming.",
+                {
+                    "{{class}}": _fair(
+                        *(
+                            of_version(f"evald_{kind}{metric}", "class")
+                            for kind in ("estimated_", "")
+                        )
+                    )
+                },
             ).max(1)
             for name, metric in [
-                ("Precision", "evald_precision"),
-                ("Recall", "evald_recall"),
-                ("ROC AUC", "evald_roc_auc"),
+                ("Precision", "precision"),
+                ("Recall", "recall"),
+                ("ROC AUC", "roc_auc"),
             ]
         ),
         curves(
@@ -150,26 +175,34 @@ def quality() -> list[Any]:
 
 
 def advice() -> list[Any]:
+    by_version = _fair(
+        *(of_window(f"evald_{kind}_cost", "version") for kind in ("estimated", "expected"))
+    )
     rivals = {
-        "Pairs": "evald_pairs",
-        "Cost of an event": "evald_expected_cost",
-        "Less the champion's": "evald_cost_difference",
-        "Low": "evald_cost_difference_low",
-        "High": "evald_cost_difference_high",
+        "Pairs": of_window("evald_pairs", "version"),
+        "Cost of an event": by_version,
+        "Less the champion's": of_window("evald_cost_difference", "version"),
+        "Low": of_window("evald_cost_difference_low", "version"),
+        "High": of_window("evald_cost_difference_high", "version"),
+        "Verdict": of_monitor("evald_version_verdict", "version"),
     }
+    decided = _by_slice("evald_slice_predictions", "dimension, value, predicted")
+    shares = f"{decided} / ignoring (predicted) group_left sum without (predicted) ({decided})"
     slices = {
         "Cost": "evald_slice_cost",
         "Pairs": "evald_slice_pairs",
         "Cost of an event": "evald_slice_expected_cost",
+        "Its standard error": "evald_slice_expected_cost_stderr",
         "Error rate": "evald_slice_error_rate",
+        "ROC AUC": "evald_slice_roc_auc",
     }
     return [
         figures(
             "Threshold",
-            "The cheapest is chosen on the window's older part, and judged on the newer part.",
+            "One is advised only on mature labels, and where its saving is beyond chance.",
             {
                 "Configured": of_monitor("evald_threshold"),
-                "Cheapest": of_version("evald_best_threshold"),
+                "Advised": of_version("evald_best_threshold"),
                 "Saving on an event": of_version("evald_best_threshold_saving"),
                 "Change in the share of positives": of_version(
                     "evald_best_threshold_positive_change"
@@ -190,20 +223,34 @@ def advice() -> list[Any]:
             side_by_side({name: _by_slice(metric) for name, metric in slices.items()}),
             row="slice",
         ).sort_by([TableSortByFieldState().display_name("Cost").desc(True)]),
+        listing(
+            "Decisions by slice",
+            "The share of each slice's predictions that got each decision. It needs no labels.",
+            f'label_replace({shares}, "column", "$1", "predicted", "(.*)")',
+            row="slice",
+        ),
+        trend(
+            "Label maturity",
+            "The share of the window's labels that has come, for the slowest class.",
+            {"Maturity": of_window("evald_label_maturity")},
+        )
+        .min(0)
+        .max(1),
         trend(
             "Cost of an event, by version",
             "Shadows too.",
-            {"{{version}}": of_window("evald_expected_cost", "version")},
+            {"{{version}}": by_version},
         ),
         listing(
             "Versions against the champion",
-            "Low and High are the ends of the 95% interval of the difference.",
-            side_by_side({name: of_window(metric, "version") for name, metric in rivals.items()}),
+            "Over the time in which both ran. Act on the verdict (1 costs more, -1 less): it may be "
+            "watched all the time, and the 95% interval from Low to High may not.",
+            side_by_side(rivals),
             row="version",
         ),
     ]
 
 
-def _by_slice(metric: str) -> str:
-    series = of_version(metric, "dimension, value")
+def _by_slice(metric: str, by: str = "dimension, value") -> str:
+    series = of_version(metric, by)
     return f'label_join({series}, "slice", ": ", "dimension", "value")'

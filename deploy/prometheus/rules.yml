@@ -40,8 +40,34 @@ groups:
 
   - name: evald-quality
     rules:
-      # The long window of each monitor whose numbers can be trusted. A count window that a new
-      # version has yet to fill says nothing against the others.
+      # The windows whose labels are still coming. They are judged by their estimates, or not at all.
+      - record: evald:immature_window
+        expr: max by (monitor, window) (evald_label_maturity < 0.95)
+
+      - record: evald:biased_feed
+        expr: |
+          max by (monitor) (
+            evald_labels_one_sided == 1
+            or evald_decision_unlabelled == 1
+            or evald_orphan_ratio > evald_orphan_ratio_limit
+          )
+
+      - record: evald:estimated_window
+        expr: |
+          evald:immature_window
+          and on (monitor, window) evald_alert_window{role="long"}
+          unless on (monitor) evald:biased_feed
+
+      # The served versions in that window.
+      - record: evald:estimated_version
+        expr: |
+          max by (monitor, version, window) (sum without (predicted) (evald_predictions) >= 100)
+          and on (monitor, window) evald:estimated_window
+          unless on (monitor, version) evald_version_shadow == 1
+
+      # The long window of each monitor whose pairs can be trusted. A count window that a new
+      # version has yet to fill says nothing against the others. With a default label the pairs are
+      # settled, and evald_labels_one_sided is absent.
       - record: evald:judged_window
         expr: |
           max by (monitor, window) (
@@ -49,11 +75,8 @@ groups:
             and ignoring (role) (evald_window_observed_ratio >= 0.5 or evald_window_capacity)
             and ignoring (role) evald_paid_pairs >= 100
           )
-          unless on (monitor) (
-            evald_labels_one_sided == 1
-            or evald_decision_unlabelled == 1
-            or evald_orphan_ratio > evald_orphan_ratio_limit
-          )
+          unless on (monitor) evald:biased_feed
+          unless on (monitor, window) (evald:immature_window and on (monitor) evald_labels_one_sided)
 
       # The served versions in that window.
       - record: evald:judged_version
@@ -80,9 +103,15 @@ groups:
               and evald_paid_expected_cost - 3 * evald_paid_expected_cost_stderr
                 > ignoring (window) group_left evald_cost_budget
               and on (monitor, window) evald:judged_window
+              or evald_paid_estimated_cost
+              and evald_paid_estimated_cost_low > ignoring (window) group_left evald_cost_budget
+              and on (monitor, window) evald:estimated_window
             )
             and on (monitor) (
-              evald_paid_expected_cost > ignoring (window) group_left evald_cost_budget
+              (
+                evald_paid_estimated_cost and on (monitor, window) evald:immature_window
+                or evald_paid_expected_cost
+              ) > ignoring (window) group_left evald_cost_budget
               and on (monitor, window) evald_alert_window{role="short"}
             )
           )[10m:1m])
@@ -100,6 +129,9 @@ groups:
             max by (monitor) (
               evald_paid_expected_cost - evald_paid_baseline_cost > 3 * evald_paid_expected_cost_stderr
               and on (monitor, window) evald:judged_window
+              or evald_paid_estimated_cost - evald_paid_estimated_baseline_cost
+              and evald_paid_estimated_cost_low > evald_paid_estimated_baseline_cost
+              and on (monitor, window) evald:estimated_window
             )
           )[10m:1m])
         for: 15m
@@ -122,6 +154,11 @@ groups:
                 (evald:class_pairs >= 30)
                 - ignoring (class) group_left sum without (class) (evald:class_pairs) <= -30
               )
+              or evald_estimated_roc_auc
+              and evald_estimated_roc_auc + 0.01 + 3 * evald_roc_auc_stderr
+                < ignoring (version, window, class) group_left evald_roc_auc_floor
+              and on (monitor, version, window) evald:estimated_version
+              unless on (monitor, version, window) (sum without (predicted) (evald_confusion) < 30)
             )
           )[10m:1m])
         for: 15m
@@ -140,6 +177,10 @@ groups:
               and evald_precision + 3 * evald_precision_stderr
                 < ignoring (version, window) group_left evald_precision_floor
               and on (monitor, version, window) evald:judged_version
+              or evald_estimated_precision
+              and evald_estimated_precision + 3 * evald_estimated_precision_stderr
+                < ignoring (version, window) group_left evald_precision_floor
+              and on (monitor, version, window) evald:estimated_version
             )
           )[10m:1m])
         for: 15m
@@ -158,6 +199,10 @@ groups:
               and evald_recall + 3 * evald_recall_stderr
                 < ignoring (version, window) group_left evald_recall_floor
               and on (monitor, version, window) evald:judged_version
+              or evald_estimated_recall
+              and evald_estimated_recall + 3 * evald_estimated_recall_stderr
+                < ignoring (version, window) group_left evald_recall_floor
+              and on (monitor, version, window) evald:estimated_version
             )
           )[10m:1m])
         for: 15m
@@ -176,6 +221,11 @@ groups:
               and abs(evald_pairs_realised_cost - evald_pairs_predicted_cost) - 3 * evald_pairs_cost_gap_stderr
                 > abs(evald_pairs_realised_cost) * ignoring (version, window) group_left evald_cost_gap_ratio_limit
               and on (monitor, version, window) evald:judged_version
+              or evald_estimated_cost - evald_predicted_cost
+              and abs(evald_estimated_cost - evald_predicted_cost)
+                - (evald_estimated_cost_high - evald_estimated_cost)
+                > abs(evald_estimated_cost) * ignoring (version, window) group_left evald_cost_gap_ratio_limit
+              and on (monitor, version, window) evald:estimated_version
             )
           )[10m:1m])
         for: 15m

@@ -1,6 +1,6 @@
 """The estimated cost beside NannyML's CBPE, on the files in NannyML's wheel. Prints Markdown.
 
-    python -m venv /tmp/nannyml && /tmp/nannyml/bin/pip install nannyml
+    python -m venv /tmp/nannyml && /tmp/nannyml/bin/pip install nannyml statsmodels
     python -m tests.bench.against_nannyml /tmp/nannyml/bin/python
 
 Each chunk is one day's predictions. Both learn from the reference period alone, or both also from

@@ -19,8 +19,17 @@ class Row(NamedTuple):
     show: Callable[[float | None], str] = rate
     error: Metric | None = None
     labels: tuple[str, ...] = ()  # those that follow the version and the window
+    high: Metric | None = None  # makes the row an interval, from `metric` to this
+    while_immature: bool = False  # shown only for a window whose labels are still coming
 
     def cell(self, figures: Figures, *place: str) -> str:
+        if self.while_immature and not details.is_immature(figures, place[-1]):
+            return UNDEFINED
+        place = place if "version" in self.metric.labels else place[-1:]
+        if self.high is not None:
+            return details.interval(
+                figures.get(self.metric, *place), figures.get(self.high, *place)
+            )
         error = figures.get(self.error, *place, *self.labels) if self.error else None
         return with_error(self.show(figures.get(self.metric, *place, *self.labels)), error)
 
@@ -28,6 +37,7 @@ class Row(NamedTuple):
 EXPECTED_COST = Row("Cost per event", catalog.EXPECTED_COST, number, catalog.EXPECTED_COST_STDERR)
 _PAID = [
     Row("Cost per event", catalog.PAID_EXPECTED_COST, number, catalog.PAID_EXPECTED_COST_STDERR),
+    Row("  estimated", catalog.PAID_ESTIMATED_COST, number, while_immature=True),
     Row("Total cost", catalog.PAID_COST, number),
     Row("Pairs", catalog.PAID_PAIRS, number),
 ]
@@ -79,6 +89,7 @@ def _lines(snapshot: MonitorSnapshot, monitor: Monitor) -> Iterator[str]:
         if figures.get(catalog.PAIRS, version, ALL):
             yield from details.of_version(figures, monitor, version)
     yield from _by_window("Labels as reported", _REPORTS, figures, windows)
+    yield from details.immaturity(figures, monitor, windows)
     yield from details.feed(figures)
 
 
@@ -87,7 +98,9 @@ def _rows(monitor: Monitor, figures: Figures, version: str) -> list[Row]:
     is_weighted = figures.get(catalog.EFFECTIVE_PAIRS, *place) != figures.get(catalog.PAIRS, *place)
     precision, recall, auc = quality_rows(monitor)
     return [
+        *(row._replace(while_immature=True) for row in _estimated_rows(monitor)),
         EXPECTED_COST,
+        Row("  95% interval", catalog.EXPECTED_COST_LOW, high=catalog.EXPECTED_COST_HIGH),
         Row("  of the best constant", catalog.BASELINE_COST, number),
         Row("  under the priors", catalog.PRIOR_EXPECTED_COST, number),
         Row("  as the model predicts", catalog.PREDICTED_COST, number),
@@ -107,6 +120,20 @@ def _rows(monitor: Monitor, figures: Figures, version: str) -> list[Row]:
         Row("Brier score", catalog.BRIER_SCORE),
         Row("Log loss", catalog.LOG_LOSS),
         Row("Calibration error", catalog.CALIBRATION_ERROR),
+    ]
+
+
+def _estimated_rows(monitor: Monitor) -> list[Row]:
+    of_class = [
+        Row("Estimated precision", catalog.ESTIMATED_PRECISION),
+        Row("Estimated recall", catalog.ESTIMATED_RECALL),
+        Row("Estimated ROC AUC", catalog.ESTIMATED_ROC_AUC),
+    ]
+    return [
+        Row("Label maturity", catalog.LABEL_MATURITY),
+        Row("Estimated cost per event", catalog.ESTIMATED_COST, number),
+        Row("  95% interval", catalog.ESTIMATED_COST_LOW, high=catalog.ESTIMATED_COST_HIGH),
+        *(_of_monitor(row, monitor) for row in of_class if monitor.positive_index is not None),
     ]
 
 

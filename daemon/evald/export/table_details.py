@@ -8,8 +8,31 @@ from evald.export.figures import Figures
 from evald.export.terminal import UNDEFINED, counted, grid, number, paragraph, rate, with_error
 from evald.gauges import catalog, contradictions
 from evald.times import SECOND, format_duration
+from metrics_core import MATURE
 
 _COSTLIEST = 8
+_VERDICTS: dict[float | None, str] = {1: "costs more", -1: "costs less", 0: "too close to call"}
+
+
+def interval(low: float | None, high: float | None) -> str:
+    return UNDEFINED if low is None else f"{number(low)} to {number(high)}"
+
+
+def is_immature(figures: Figures, window: str) -> bool:
+    maturity = figures.get(catalog.LABEL_MATURITY, window)
+    return maturity is not None and maturity < MATURE
+
+
+def immaturity(figures: Figures, monitor: Monitor, windows: Sequence[str]) -> list[str]:
+    """With a default label the pairs are settled, and so never lopsided."""
+    lopsided = [window for window in windows if is_immature(figures, window)]
+    if not lopsided or monitor.default_label is not None:
+        return []
+    note = (
+        f"Labels are still coming for {', '.join(lopsided)}. There, all but the estimates are of "
+        "the pairs so far, which may lack a slow class."
+    )
+    return ["", *paragraph(note)]
 
 
 def versions(figures: Figures, names: Sequence[str]) -> list[str]:
@@ -18,9 +41,9 @@ def versions(figures: Figures, names: Sequence[str]) -> list[str]:
         for rival, difference in figures.under(catalog.COST_DIFFERENCE, name, ALL).items():
             low = figures.get(catalog.COST_DIFFERENCE_LOW, name, ALL, *rival)
             high = figures.get(catalog.COST_DIFFERENCE_HIGH, name, ALL, *rival)
-            interval = UNDEFINED if low is None else f"{number(low)} to {number(high)}"
-            rows.append([name, *rival, number(difference), interval])
-    header = ["Version", "Champion", "Design", "Extra cost per event", "95% interval"]
+            verdict = _VERDICTS.get(figures.get(catalog.VERSION_VERDICT, name, rival[0]), UNDEFINED)
+            rows.append([name, *rival, number(difference), interval(low, high), verdict])
+    header = ["Version", "Champion", "Design", "Extra cost", "95% interval", "Verdict"]
     return grid([header, *rows], names=3) if rows else []
 
 
@@ -32,7 +55,7 @@ def of_version(figures: Figures, monitor: Monitor, version: str) -> Iterator[str
     if len(monitor.classes) > 2 and (monitor.metrics.class_rates or monitor.metrics.ranking):
         yield from _classes(figures, monitor, place)
     for dimension in monitor.slices:
-        yield from _slices(figures, place, dimension)
+        yield from _slices(figures, monitor, place, dimension)
     if notes := [*_advice(figures, place), *_cost_gap(figures, place)]:
         yield from ["", *notes]
 
@@ -120,27 +143,44 @@ def _classes(figures: Figures, monitor: Monitor, place: tuple[str, str]) -> list
     return grid(rows)
 
 
-def _slices(figures: Figures, place: tuple[str, str], dimension: str) -> list[str]:
+def _slices(
+    figures: Figures, monitor: Monitor, place: tuple[str, str], dimension: str
+) -> list[str]:
     pairs = figures.under(catalog.SLICE_PAIRS, *place, dimension)
     costs = figures.under(catalog.SLICE_COST, *place, dimension)
+    made = figures.under(catalog.SLICE_PREDICTIONS, *place, dimension)
+    pairs = {(value,): 0.0 for value, _ in made} | pairs
     values = sorted(pairs, key=lambda value: (-costs.get(value, 0), -pairs[value], value))
-    rows = [
-        [
-            *value,
-            number(costs.get(value)),
-            number(figures.get(catalog.SLICE_EXPECTED_COST, *place, dimension, *value)),
-            number(pairs[value]),
-            rate(figures.get(catalog.SLICE_ERROR_RATE, *place, dimension, *value)),
-        ]
-        for value in values[:_COSTLIEST]
-    ]
+
+    def columns(value: str) -> dict[str, str]:
+        at = (*place, dimension, value)
+        each = number(figures.get(catalog.SLICE_EXPECTED_COST, *at))
+        shown = {
+            "": value,
+            "Cost": number(costs.get((value,))),
+            "Per event": with_error(each, figures.get(catalog.SLICE_EXPECTED_COST_STDERR, *at)),
+            "Pairs": number(pairs[value,]),
+            "Error rate": rate(figures.get(catalog.SLICE_ERROR_RATE, *at)),
+        }
+        if made and monitor.positive_index is not None:
+            positive = monitor.classes[monitor.positive_index]
+            count = figures.total(catalog.SLICE_PREDICTIONS, *at)
+            shown["Positives"] = rate(made[value, positive] / count if count else None)
+        if monitor.metrics.slice_ranking:
+            shown["ROC AUC"] = rate(figures.get(catalog.SLICE_ROC_AUC, *at))
+        return shown
+
+    listed = [columns(value) for (value,) in values[:_COSTLIEST]]
+    if not listed:
+        return []
     if rest := values[_COSTLIEST:]:
-        cost = sum(costs[value] for value in rest) if costs else None
-        rows.append(
-            [f"({len(rest)} more)", number(cost), "", number(sum(pairs[v] for v in rest)), ""]
-        )
-    header = [dimension, "Cost", "Per event", "Pairs", "Error rate"]
-    return grid([header, *rows]) if rows else []
+        cost = sum(costs.get(value, 0) for value in rest) if costs else None
+        count = sum(pairs[value] for value in rest)
+        listed.append({"": f"({len(rest)} more)", "Cost": number(cost), "Pairs": number(count)})
+    header = list(listed[0])
+    return grid(
+        [[dimension, *header[1:]], *([row.get(name, "") for name in header] for row in listed)]
+    )
 
 
 def _advice(figures: Figures, place: tuple[str, str]) -> list[str]:
@@ -148,10 +188,10 @@ def _advice(figures: Figures, place: tuple[str, str]) -> list[str]:
         return []
     saving = figures.total(catalog.BEST_THRESHOLD_SAVING, *place)
     change = figures.total(catalog.BEST_THRESHOLD_POSITIVE_CHANGE, *place)
-    effect = f"saves {number(saving)}" if saving >= 0 else f"loses {number(-saving)}"
     return paragraph(
-        f"Threshold {best:.6g} is cheapest on the older pairs. On the newer ones it {effect} "
-        f"per event, and moves the share of positive decisions by {100 * change:+.3g} points.",
+        f"Threshold {best:.6g} is cheapest on the older pairs. On the newer ones it saves "
+        f"{number(saving)} per event, and moves the share of positive decisions by "
+        f"{100 * change:+.3g} points.",
         "  ",
     )
 

@@ -102,6 +102,11 @@ PAID_ESTIMATED_COST_LOW = Metric(
 PAID_ESTIMATED_COST_HIGH = Metric(
     "evald_paid_estimated_cost_high", "High end of that interval.", ("window",)
 )
+PAID_ESTIMATED_BASELINE_COST = Metric(
+    "evald_paid_estimated_baseline_cost",
+    "Estimated cost of the best constant on them.",
+    ("window",),
+)
 ESTIMATED_CONFUSION = Metric("evald_estimated_confusion", "Estimated weight in the cell.", _CELL)
 ESTIMATED_PRECISION = Metric("evald_estimated_precision", "Precision of those cells.", _CLASS)
 ESTIMATED_PRECISION_STDERR = Metric(

@@ -10,7 +10,7 @@ from evald.gauges.cohorts import hides_truth
 from evald.gauges.learned import Learned
 from evald.gauges.quality import Place, classes_shown
 from evald.snapshot import Sample
-from metrics_core import Cohorts, Estimate, ranking, rates
+from metrics_core import Cohorts, Estimate, baseline_cost, ranking, rates
 
 _COST = (catalog.ESTIMATED_COST, catalog.ESTIMATED_COST_LOW, catalog.ESTIMATED_COST_HIGH)
 _PAID = (
@@ -42,7 +42,10 @@ def estimates(
         elif own.made["served"].any():
             paid.append(imputer.estimate(own.where("served", True), version, come))
     if paid and None not in paid:
-        cost = reduce(add, filter(None, paid)).cost(monitor.cost_matrix, learned.loss_sizes)
+        served = reduce(add, filter(None, paid))
+        baseline = baseline_cost(served.confusion, monitor.cost_matrix)
+        yield from catalog.PAID_ESTIMATED_BASELINE_COST.if_defined(baseline, window)
+        cost = served.cost(monitor.cost_matrix, learned.loss_sizes)
         for metric, value in zip(_PAID, (cost.value, cost.low, cost.high), strict=True):
             yield metric.sample(value, window)
 

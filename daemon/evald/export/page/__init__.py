@@ -78,6 +78,7 @@ def _setup(monitor: Monitor) -> dict[str, Any]:
         "slices": monitor.slices,
         "metrics_off": monitor.families_off,
         "raw_scores": monitor.score_type == "raw",
+        "has_default_label": monitor.default_label is not None,
         "has_gains": any(min(cell.fixed, cell.per_amount) < 0 for cell in monitor.cost),
         "windows": [
             {"name": window.name, "seconds": window.length and window.length / SECOND}

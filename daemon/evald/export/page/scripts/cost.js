@@ -16,16 +16,18 @@ function intervalEnd(view, at, sign) {
 
 function drawCostFigures(view) {
   const { own, overall, report } = view;
-  const { expected_cost: cost, expected_cost_stderr: stderr } = own;
-  const interval = `95% interval ${amount(intervalEnd(view, own, -1))} to ${amount(intervalEnd(view, own, 1))}`;
+  const { value: cost, low, high } = view.cost;
+  const interval = low !== undefined && `95% interval ${amount(low)} to ${amount(high)}`;
   fill(
     "expected-cost",
     figure("", amount(cost), {
-      detail: stderr === undefined ? "too few pairs for an interval" : interval,
-      reason: view.whyNot(),
-      tone: cost - margin(stderr) > report.cost_budget ? "bad" : "",
+      detail: [view.isEstimated && "estimated", interval].filter(Boolean).join(", "),
+      reason: view.whyNoEstimate() ?? view.whyNot(),
+      tone: (low ?? cost - margin(own.expected_cost_stderr)) > report.cost_budget ? "bad" : "",
     }),
+    view.isEstimated && note("An estimate cannot see a change that leaves the scores alone."),
   );
+  const soFar = view.isLopsided ? " so far" : "";
   const ifPresent = (name, value, detail) =>
     value !== undefined && figure(name, amount(value), { detail });
   const effective =
@@ -33,12 +35,20 @@ function drawCostFigures(view) {
   fill(
     "cost-figures",
     figure("Budget", amount(report.cost_budget), { reason: "none set in alerts" }),
+    view.isImmature &&
+      figure("Labels in", percent(overall.label_maturity), { detail: "of the slowest class" }),
+    (view.isLopsided || view.isEstimated) &&
+      ifPresent(
+        view.isLopsided ? "Pairs so far" : "Settled pairs",
+        own.expected_cost,
+        view.isLopsided ? "may lack a slow class" : "made one wait ago",
+      ),
     figure("Baseline", amount(own.baseline_cost), {
-      detail: "best constant decision",
+      detail: `best constant decision${soFar}`,
       reason: view.whyNot(),
     }),
     figure("Total", amount(own.cost), {
-      detail: `${whole(own.pairs)} pairs${effective}`,
+      detail: `${whole(own.pairs)} pairs${soFar}${effective}`,
       reason: view.whyNot(),
     }),
     figure("Predicted", amount(own.predicted_cost), {
@@ -46,11 +56,13 @@ function drawCostFigures(view) {
       reason: view.whyNoProbabilities(),
     }),
     servesSeveral(view) &&
-      ifPresent(
-        "All served versions",
-        overall.paid_expected_cost,
-        `${amount(overall.paid_cost)} in total`,
-      ),
+      (view.isEstimated || view.isLopsided
+        ? ifPresent("All served versions", overall.paid_estimated_cost, "estimated")
+        : ifPresent(
+            "All served versions",
+            overall.paid_expected_cost,
+            `${amount(overall.paid_cost)} in total`,
+          )),
     ifPresent("Under the priors", own.prior_expected_cost, "at the true class shares"),
     ifPresent("Reports", overall.reports, expecting(overall.expected_reports)),
     ifPresent("Cost of reports", overall.report_cost, expecting(overall.expected_report_cost)),
@@ -72,7 +84,7 @@ function drawCostChart(view, periods, served = []) {
   const cost = (at) => at.expected_cost;
   const edge = (sign) => own((at) => intervalEnd(view, at, sign));
   const lines = [
-    line("Cost", own(cost), "blue", { borderWidth: 2.5 }),
+    line(view.isLopsided ? "Cost of the pairs, as labelled" : "Cost", own(cost), "blue", { borderWidth: 2.5 }),
     ...band("95% interval", edge(-1), edge(1), "blue"),
     guide(
       "Baseline",

@@ -12,18 +12,23 @@ function drawQuality(view, periods) {
 function drawQualityFigures(view) {
   const { own, setup } = view;
   const subject = setup.positive === null ? "mean over classes" : `of ${setup.positive}`;
-  const perClass = (name, metric, reason) => {
-    const spread = plusMinus(view.headline(`${metric}_stderr`), rate);
-    const detail = spread ? `${spread}, ${subject}` : subject;
-    return figure(name, rate(view.headline(metric)), { detail, reason });
+  const soFar = view.isLopsided ? ", of the pairs so far" : "";
+  const perClass = (name, metric, family, reason) => {
+    const spread = plusMinus(view.fairHeadline(`${metric}_stderr`), rate);
+    const detail = [view.isEstimated && "estimated", spread, subject].filter(Boolean).join(", ");
+    return figure(name, rate(view.fairHeadline(metric)), {
+      detail,
+      reason: view.whyNoEstimate(family) ?? reason,
+    });
   };
-  const overall = (name, value, detail, reason) => figure(name, rate(value), { detail, reason });
+  const overall = (name, value, detail, reason) =>
+    figure(name, rate(value), { detail: detail + soFar, reason });
   fill(
     "quality-figures",
-    perClass("Precision", "precision", view.whyNoPrecision()),
-    perClass("Recall", "recall", view.whyNoRecall()),
-    perClass("ROC AUC", "roc_auc", view.whyNoRanking()),
-    perClass("Average precision", "average_precision", view.whyNoRanking()),
+    perClass("Precision", "precision", "class_rates", view.whyNoPrecision()),
+    perClass("Recall", "recall", "class_rates", view.whyNoRecall()),
+    perClass("ROC AUC", "roc_auc", "ranking", view.whyNoRanking()),
+    overall("Average precision", view.headline("average_precision"), subject, view.whyNoRanking()),
     overall(
       "Accuracy",
       own.accuracy,

@@ -2,6 +2,8 @@
 
 const NO_PAIRS = "no labelled pairs in this window";
 const HIDDEN = "a decision hides the truth, and no holdout supplies it";
+const MATURE = 0.95;
+const STILL_COMING = "labels are still coming, and too few are in to estimate from";
 
 class View {
   constructor(monitor, version, window) {
@@ -24,6 +26,42 @@ class View {
   // Then there is no cost, and the matrix lacks that decision's column.
   get isTruthHidden() {
     return this.own.pairs !== undefined && this.own.cost === undefined;
+  }
+
+  get isImmature() {
+    return this.overall.label_maturity < MATURE;
+  }
+
+  // Its pairs may lack a slow class. With a default label they are settled, and only old.
+  get isLopsided() {
+    return this.isImmature && !this.setup.has_default_label;
+  }
+
+  get isEstimated() {
+    return this.isImmature && this.own.estimated_cost !== undefined;
+  }
+
+  // What may be shown as the model's cost, with the ends of its interval.
+  get cost() {
+    if (this.isLopsided && !this.isEstimated) return {};
+    const name = this.isEstimated ? "estimated_cost" : "expected_cost";
+    return { value: this.own[name], low: this.own[`${name}_low`], high: this.own[`${name}_high`] };
+  }
+
+  // As `headline`, for the metrics that have an estimate.
+  fairHeadline(metric) {
+    if (!this.isEstimated) return this.isLopsided ? undefined : this.headline(metric);
+    const byClass = this.own[`estimated_${metric}`] ?? {};
+    if (this.setup.positive !== null) return byClass[this.setup.positive];
+    const values = Object.values(byClass);
+    if (values.length && !metric.endsWith("_stderr")) return sum(values) / values.length;
+  }
+
+  // Why there is no `cost` or `fairHeadline`, where late labels are the cause.
+  whyNoEstimate(family) {
+    if (this.isTruthHidden || this.whyOff(family)) return undefined;
+    if (this.isEstimated) return "labels are still coming, and this has no estimate";
+    return this.isLopsided ? STILL_COMING : undefined;
   }
 
   whyOff(family) {
