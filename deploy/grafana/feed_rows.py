@@ -3,7 +3,14 @@
 from typing import Any
 
 from deploy.grafana.panels import dashed, trend
-from deploy.grafana.promql import of_monitor, of_version, of_window, once, per_second, select
+from deploy.grafana.promql import (
+    of_monitor,
+    of_version,
+    of_window,
+    once,
+    per_second,
+    select,
+)
 
 
 def labels() -> list[Any]:
@@ -116,4 +123,25 @@ def feed() -> list[Any]:
         )
         .min(-1)
         .max(1),
+        trend(
+            "Shift in the decisions",
+            "1 while a decision's share is severalfold off its pattern, or the scores are constant. "
+            "A detector that is still learning cannot alert.",
+            {
+                "Shifted": of_monitor("evald_decision_shift"),
+                "Learning: {{detector}}": of_monitor("evald_learning", "detector"),
+            },
+        )
+        .min(0)
+        .max(1),
+        trend(
+            "Stability of the scores",
+            "The population stability index against each version's past, once there is a day of it.",
+            {"{{version}}": of_window("evald_score_psi", "version")},
+        ).min(0),
+        trend(
+            "Cost of the open incident",
+            "Beyond the usual, since its onset.",
+            {"{{kind}}": of_monitor("evald_incident_excess_cost", "kind")},
+        ),
     ]

@@ -86,15 +86,18 @@ def cost() -> list[Any]:
         ),
         trend(
             "Evidence of a spike",
-            "For the monitor as a whole. EvaldCostSpike pages when the evidence reaches 1.",
+            "For the monitor as a whole. EvaldCostSpike pages when the evidence reaches 1, and "
+            "EvaldCostRising is a ticket for a mild rise that lasts.",
             {
                 "Evidence": of_monitor("evald_cost_spike_evidence"),
                 "Paging": of_monitor("evald_cost_spike"),
+                "Rising": of_monitor("evald_cost_rise"),
             },
         )
         .axis_soft_max(1)
         .override_by_name("Evidence", look("blue"))
-        .override_by_name("Paging", look("red", lineWidth=0, fillOpacity=20)),
+        .override_by_name("Paging", look("red", lineWidth=0, fillOpacity=20))
+        .override_by_name("Rising", look("orange", lineWidth=0, fillOpacity=20)),
     ]
 
 

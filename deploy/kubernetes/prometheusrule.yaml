@@ -10,7 +10,8 @@ spec:
   # Every alert is reduced to its monitor, so replicas raise it once. Every alert also outlasts its
   # cause by ten minutes, as one missing sample would otherwise resolve it and raise it again.
   groups:
-    - name: evald-spike
+    # The daemon decides where an incident begins and ends. While none answers, its last word stands.
+    - name: evald-incidents
       rules:
         # What evald meets while it reads an old backlog is history, and wakes nobody.
         - record: evald:cost_spike
@@ -19,9 +20,20 @@ spec:
               evald_cost_spike
               unless timestamp(evald_clock_timestamp_seconds) - evald_clock_timestamp_seconds > 6 * 3600
             )
+        - record: evald:cost_rise
+          expr: |
+            max by (monitor) (
+              evald_cost_rise
+              unless timestamp(evald_clock_timestamp_seconds) - evald_clock_timestamp_seconds > 6 * 3600
+            )
+        - record: evald:decision_shift
+          expr: |
+            max by (monitor) (
+              evald_decision_shift
+              unless timestamp(evald_clock_timestamp_seconds) - evald_clock_timestamp_seconds > 6 * 3600
+            )
 
         - alert: EvaldCostSpike
-          # The daemon decides where a spike begins and ends. While none answers, its last word stands.
           expr: |
             max by (monitor) (
               max_over_time(evald:cost_spike[10m]) or last_over_time(evald:cost_spike[6h])
@@ -34,6 +46,12 @@ spec:
             summary: "{{ $labels.monitor }}: costly errors have risen sharply"
             description: >-
               The rise is beyond chance.
+              {{- range printf "topk(1, last_over_time(evald_incident_onset_timestamp_seconds{monitor=%q,kind='cost_spike'}[10m]))" $labels.monitor | query }}
+              It began about {{ .Value | humanizeTimestamp }}.
+              {{- end }}
+              {{- range printf "topk(1, last_over_time(evald_incident_excess_cost{monitor=%q,kind='cost_spike'}[10m]))" $labels.monitor | query }}
+              It has cost {{ .Value | printf "%.0f" }} more than usual so far.
+              {{- end }}
               {{- range printf "topk(1, last_over_time(evald_cost_spike_rise{monitor=%q}[10m]))" $labels.monitor | query }}
               It adds {{ .Value | printf "%.3g" }} to the cost of an event
               {{- if ne .Labels.version "*" }} in version {{ .Labels.version }}{{ end }}
@@ -43,6 +61,56 @@ spec:
               {{ .Value | humanizePercentage }} of the costly pairs have {{ .Labels.dimension }} {{ .Labels.value }}.
               {{- end }}
             runbook: docs/runbook.md#evaldcostspike
+
+        - alert: EvaldCostRising
+          expr: |
+            max by (monitor) (
+              max_over_time(evald:cost_rise[10m]) or last_over_time(evald:cost_rise[6h])
+            ) == 1
+            unless on (monitor) last_over_time(evald_labels_one_sided[10m]) == 1
+            unless on (monitor) last_over_time(evald_ids_reused[10m]) == 1
+          labels:
+            severity: ticket
+          annotations:
+            summary: "{{ $labels.monitor }}: cost has been above the usual for half a day or more"
+            description: >-
+              The rise is mild or slow.
+              {{- range printf "topk(1, last_over_time(evald_incident_onset_timestamp_seconds{monitor=%q,kind='cost_rise'}[10m]))" $labels.monitor | query }}
+              It began about {{ .Value | humanizeTimestamp }}.
+              {{- end }}
+              {{- range printf "topk(1, last_over_time(evald_incident_excess_cost{monitor=%q,kind='cost_rise'}[10m]))" $labels.monitor | query }}
+              It has cost {{ .Value | printf "%.0f" }} more than usual so far.
+              {{- end }}
+              {{- range printf "topk(1, last_over_time(evald_cost_spike_rise{monitor=%q}[10m]))" $labels.monitor | query }}
+              It adds {{ .Value | printf "%.3g" }} to the cost of an event
+              {{- if ne .Labels.version "*" }} in version {{ .Labels.version }}{{ end }}
+              {{- if ne .Labels.actual "*" }}, mostly where {{ .Labels.actual }} is decided as {{ .Labels.predicted }}{{ end }}.
+              {{- end }}
+              {{- range printf "sort_desc(max by (dimension, value) (evald_cost_spike_slice{monitor=%q}))" $labels.monitor | query }}
+              {{ .Value | humanizePercentage }} of the costly pairs have {{ .Labels.dimension }} {{ .Labels.value }}.
+              {{- end }}
+            runbook: docs/runbook.md#evaldcostrising
+
+        - alert: EvaldDecisionsShifted
+          expr: |
+            max by (monitor) (
+              max_over_time(evald:decision_shift[10m]) or last_over_time(evald:decision_shift[6h])
+            ) == 1
+          labels:
+            severity: page
+          annotations:
+            summary: "{{ $labels.monitor }}: the model has begun to decide quite differently"
+            description: >-
+              No label is needed to see it.
+              {{- range printf "topk(1, last_over_time(evald_shifted_decision{monitor=%q}[10m]))" $labels.monitor | query }}
+              In version {{ .Labels.version }},
+              {{- if eq .Labels.predicted "*" }} every score is the same.
+              {{- else }} the share of the decision {{ .Labels.predicted }} is severalfold off its usual.{{ end }}
+              {{- end }}
+              {{- range printf "topk(1, last_over_time(evald_incident_onset_timestamp_seconds{monitor=%q,kind='decision_shift'}[10m]))" $labels.monitor | query }}
+              It began about {{ .Value | humanizeTimestamp }}.
+              {{- end }}
+            runbook: docs/runbook.md#evalddecisionsshifted
 
     - name: evald-quality
       rules:
@@ -210,6 +278,14 @@ spec:
             summary: "{{ $labels.monitor }}: the mean {{ $labels.signal }} has drifted {{ $labels.direction }}"
             runbook: docs/runbook.md#evalddrift
 
+        - alert: EvaldScoresDrifted
+          expr: max by (monitor, version) (max_over_time(evald_score_drift[10m])) == 1
+          labels:
+            severity: ticket
+          annotations:
+            summary: "{{ $labels.monitor }}: the scores of version {{ $labels.version }} have left their usual spread"
+            runbook: docs/runbook.md#evaldscoresdrifted
+
     - name: evald-feed
       rules:
         - alert: EvaldDown
@@ -334,6 +410,18 @@ spec:
           annotations:
             summary: "{{ $labels.monitor }}: {{ $value | humanizePercentage }} of outcomes find no prediction"
             runbook: docs/runbook.md#evaldorphanoutcomes
+
+        - alert: EvaldNoIdMatched
+          # After a cold start that is no fault while labels are slow, but it must not go unsaid.
+          expr: |
+            max by (monitor) (max_over_time(evald_no_id_matched[10m])) == 1
+            unless on (monitor) evald_orphan_ratio > evald_orphan_ratio_limit
+          for: 30m
+          labels:
+            severity: ticket
+          annotations:
+            summary: "{{ $labels.monitor }}: outcomes are coming, and none has found its prediction yet"
+            runbook: docs/runbook.md#evaldnoidmatched
 
         - alert: EvaldLabelsOneSided
           expr: max by (monitor) (max_over_time(evald_labels_one_sided[10m])) == 1

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from evald.views.detectors.drift import Drift
 
+from evald.detectors import drift
 from evald.times import DAY, HOUR, MINUTE
-from tests.alerts.traffic import FRAUD, pairs
+from tests.alerts.traffic import FRAUD, START, pairs
 from tests.alerts.watch import Watch
 
 CHANGE, END = 20 * DAY, 40 * DAY
@@ -17,11 +17,11 @@ def found(rng, error_rate=0.1, score=0.3, **columns):
     """For each signal that drifts: the first day on which it shows, its direction and its size."""
     actual = FRAUD * (rng.random(len(TIMES)) < error_rate)
     rows = pairs(TIMES, actual=actual, scores=score + rng.normal(0, 0.05, len(TIMES)), **columns)
-    watch, drifts = Watch(lambda setting, keyspace: [Drift(keyspace)]), {}
+    watch, drifts = Watch().feed(END, rows).restart(), {}
     for clock in range(6 * HOUR, END, 6 * HOUR):
-        watch.feed(clock, rows).restart()
-        for (signal,), change in watch.series("evald_drift_change").items():
-            drifts.setdefault(signal, (clock / DAY, watch.series("evald_drift")[signal,], change))
+        for signal, change in drift.drifts(watch.history, START + clock).items():
+            if change:
+                drifts.setdefault(signal, (clock / DAY, np.sign(change), change))
     assert not any(watch.series("evald_drift").values()), "it shows for a day only"
     return drifts
 

@@ -51,6 +51,14 @@ CASES = {
         lambda: Timeline().set("evald_cost_spike", 1, 39),
         lambda: Timeline().set("evald_cost_spike_evidence", 0.9),
     ),
+    "EvaldCostRising": (
+        lambda: Timeline().set("evald_cost_rise", 1, 39),
+        lambda: Timeline().set("evald_cost_rise", 1, 0, 25),
+    ),
+    "EvaldDecisionsShifted": (
+        lambda: Timeline().set("evald_decision_shift", 1, 39),
+        lambda: Timeline().set("evald_decision_shift", 1, 0, 25),
+    ),
     "EvaldCostOverBudget": (lambda: limits(budget=0.15), lambda: limits(budget=0.24)),
     "EvaldWorseThanConstant": (lambda: Timeline(always_wrong), lambda: Timeline(with_a_bad_shadow)),
     "EvaldAucBelowFloor": (lambda: limits(min_auc=0.9), lambda: limits(min_auc=0.845)),
@@ -69,6 +77,10 @@ CASES = {
     "EvaldDrift": (
         lambda: Timeline().set("evald_drift", 1, 30, signal="error_rate"),
         lambda: Timeline().set("evald_drift", -1, 30, signal="error_rate"),
+    ),
+    "EvaldScoresDrifted": (
+        lambda: Timeline().add("evald_score_drift", 1, version="default"),
+        lambda: Timeline().add("evald_score_drift", 0, version="default"),
     ),
     "EvaldDown": (lambda: Timeline().stop(30), lambda: Timeline().stop(37)),
     "EvaldSourceDown": (
@@ -96,6 +108,10 @@ CASES = {
     "EvaldOrphanOutcomes": (
         lambda: Timeline().set("evald_orphan_ratio", 0.9, 35),
         lambda: Timeline().set("evald_orphan_ratio", 0.9).set("evald_orphan_ratio_limit", 0.95),
+    ),
+    "EvaldNoIdMatched": (
+        lambda: Timeline().set("evald_no_id_matched", 1),
+        lambda: Timeline().set("evald_no_id_matched", 1, 0, 15),
     ),
     "EvaldLabelsOneSided": (lambda: Timeline().set("evald_labels_one_sided", 1), Timeline),
     "EvaldDecisionUnlabelled": (
@@ -183,3 +199,21 @@ def test_a_clock_that_is_left_in_the_future_is_reported(tmp_path):
 def test_a_canary_that_has_yet_to_fill_a_count_window_holds_back_nothing(tmp_path):
     timeline = Timeline(windows=[{"name": "last", "pairs": 2000}], alerts={"budget": 0.15})
     timeline.set("evald_window_observed_ratio", 0.01).check(tmp_path, {40: ["EvaldCostOverBudget"]})
+
+
+@pytest.mark.parametrize(
+    ("kind", "alert"), [("cost_spike", "EvaldCostSpike"), ("cost_rise", "EvaldCostRising")]
+)
+def test_a_rise_says_since_when_and_what_it_has_cost(tmp_path, kind, alert):
+    timeline = Timeline().set(f"evald_{kind}", 1).add("evald_incident_excess_cost", 1234, kind=kind)
+    timeline.add("evald_incident_onset_timestamp_seconds", 600, kind=kind)
+    text = "It began about 1970-01-01 00:10:00 +0000 UTC. It has cost 1234 more than usual so far."
+    timeline.check_text(tmp_path, alert, text)
+
+
+def test_a_shift_names_its_version(tmp_path):
+    timeline = Timeline().set("evald_decision_shift", 1)
+    timeline.add("evald_shifted_decision", 1, version="v7", predicted="*")
+    timeline.check_text(
+        tmp_path, "EvaldDecisionsShifted", "In version v7, every score is the same."
+    )

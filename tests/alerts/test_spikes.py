@@ -159,7 +159,8 @@ def test_errors_that_always_come_in_bursts_are_learned_and_a_rise_is_still_found
 
 
 def sliced(rng, rows):
-    return replace(rows, slices=rng.choice([1, 2, 3], (len(rows), 1), p=[0.7, 0.2, 0.1]))
+    values = rng.choice([1, 2, 3], (len(rows), 1), p=[0.7, 0.2, 0.1])
+    return replace(rows, slices=values.astype(np.uint64))
 
 
 def slices_named(rng, slice_extra):

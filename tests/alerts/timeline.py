@@ -54,6 +54,11 @@ class Timeline:
             values[minutes] = value(minutes) if callable(value) else value
         return self
 
+    def add(self, name, value, **labels):
+        """A series that fifteen calm hours do not give."""
+        self._series[name, (("monitor", "m"), *labels.items())] = np.full(MINUTES + 1, float(value))
+        return self
+
     def hold(self, name, start, **labels):
         for values in self._matching(name, labels):
             values[start:] = values[start]
@@ -84,6 +89,14 @@ class Timeline:
         suite = {"rule_files": [str(promtool.RULES)], "evaluation_interval": "1m", "tests": [test]}
         result = promtool.run_tests(promtool.write(folder / "test.yml", suite))
         assert result.returncode == 0, result.stdout + result.stderr
+
+    def check_text(self, folder, alert, description):
+        """Of the alert as it fires at minute 40."""
+        case = {"alertname": alert, "eval_time": "40m", "exp_alerts": []}
+        test = {"interval": "1m", "input_series": [*self._inputs()], "alert_rule_test": [case]}
+        suite = {"rule_files": [str(promtool.RULES)], "evaluation_interval": "1m", "tests": [test]}
+        result = promtool.run_tests(promtool.write(folder / "test.yml", suite))
+        assert description in result.stdout + result.stderr  # it prints what it did not expect
 
     def _matching(self, name, labels):
         found = [

@@ -64,7 +64,7 @@ class Traffic:
     hardness: Callable = steady
 
     def rows(self, rng, start, end, times=None, amounts=1, **columns):
-        """`times` multiplies the share of some cells: {cell: factor, or a function of the minutes}."""
+        """`times` multiplies the share of some cells: {cell: factor, or function of time}."""
         minutes = np.arange(start, end, MINUTE)
         volume = self.per_second * 60 * self.volume(minutes)
         parts, right = [], volume

@@ -15,10 +15,11 @@ import numpy as np
 
 from evald.times import DAY, HOUR, MINUTE, format_duration
 from tests.alerts.watch import Watch, spikes_in
+from tests.bench.alert_held_out import HELD_OUT
 from tests.bench.alert_rules import shipped_rule
 from tests.bench.alert_scenarios import MONTH, TUNED_ON
 
-SCENARIOS = TUNED_ON
+SCENARIOS = TUNED_ON + HELD_OUT
 KINDS = ("cost_spike", "decision_shift", "cost_rise")
 
 
@@ -53,6 +54,12 @@ def incidents(scenario, rng, count, rule):
     for _ in range(-(-count // scenario.incidents_a_run)):
         slots = scenario.history + slot * np.arange(scenario.incidents_a_run + 1)
         slots += rng.integers(7 * 1440 if scenario.settling else 1440) * MINUTE
+        # Or incidents might recur at one hour of the week, which is a pattern and is learned.
+        slots += (
+            (rng.integers(slot // 2 // MINUTE, size=len(slots)).cumsum())
+            * MINUTE
+            * (len(slots) > 2)
+        )
         starts = slots[:-1]
         firing = simulate(scenario, rng, starts.tolist(), slots[-1], rule)
         for start, end in zip(starts, slots[1:], strict=True):

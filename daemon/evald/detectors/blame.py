@@ -76,7 +76,7 @@ def blame(
 
 
 def _cell(usual: UsualErrors, excess: Floats) -> int | None:
-    """The one that carries most of the excess. Larger amounts belong to the cells priced by them."""
+    """The one with most of the excess. Larger amounts belong to the cell priced by them."""
     by_cell = {
         cell: max(x, 0) for (cell, _), x in zip(usual.counters, excess, strict=True) if cell != ANY
     }

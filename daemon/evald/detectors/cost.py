@@ -18,13 +18,14 @@ import numpy as np
 from evald.config.alerts import Spike
 from evald.detectors.incidents import Incident, Kind
 from evald.detectors.scan import LEAST_EVENTS, LENGTHS, Scan, paging_score, z_score
-from evald.detectors.usual_errors import ALL_ERRORS, ANY, Evidence, UsualErrors
+from evald.detectors.usual_errors import ALL_ERRORS, ANY, WITH_AMOUNTS, Evidence, UsualErrors
 from evald.join.changes import Floats
 from evald.times import DAY, HOUR
 
 _TICKET_SCORE = 3.6
 _SHORTEST_RISE = 12 * HOUR
-_CLEARLY = 3.2  # a score
+_CLEARLY = 4  # a score
+_LOWEST_LEVEL = 1.25
 _HIGHEST_LEVEL = 2.5  # a far worse incident is not over just because it has eased
 
 
@@ -62,13 +63,19 @@ def judge(usual: UsualErrors, evidence: Evidence, config: Spike, least_size: flo
     is_cell = np.array([cell != ANY for cell, _ in usual.counters])
     usual_loss = np.maximum(expected[0] * loss[0], (expected * loss)[is_cell].sum(axis=0))
     needed = np.maximum(LEAST_EVENTS * burst, (config.ratio - 1) * expected)
-    needed = np.maximum(needed, config.cost_rise * usual_loss / np.where(loss > 0, loss, np.inf))
-    size, variance = (seen - expected) / needed, usual.variance(evidence.scan)
-    score = z_score(seen / burst, expected / burst, variance, size >= least_size)
-    level = (
-        (seen - 2 * np.sqrt(burst * seen.clip(0))) / expected.clip(1e-9) if score.any() else score
-    )
-    return Verdict(score, size, level)
+    # Chance has many tries at a short window, so there the money must be beyond doubt too.
+    doubt = np.where(evidence.scan.lengths < _SHORTEST_RISE, 2, 0) * np.sqrt(burst * seen.clip(0))
+    worth = config.cost_rise * usual_loss / np.where(loss > 0, loss, 1e-9)
+    size = (seen - expected) / np.maximum(needed, worth + doubt)
+    variance = usual.variance(evidence.scan)
+    mean, spread = expected.copy(), np.ones(expected.shape)
+    if WITH_AMOUNTS in usual.counters:  # large errors are judged as a share of those seen
+        base = usual.counters.index(WITH_AMOUNTS)
+        share = (expected[base + 1 :] / expected[base].clip(1e-9)).clip(max=0.9)
+        mean[base + 1 :], spread[base + 1 :] = share * seen[base], np.sqrt(1 - share)
+        size[base] = 0
+    score = z_score(seen / burst, mean / burst, variance, size >= max(least_size, 1e-9)) / spread
+    return Verdict(score, size, _level(seen, expected, burst) if score.any() else score)
 
 
 def first_rise(
@@ -92,6 +99,9 @@ def first_rise(
                     counter, window = np.unravel_index(scores.argmax(), scores.shape)
                     level = float(verdict.level[counter, window, at])
                     onset, edge = int(scan.starts[window, at]), int(scan.edges[at])
+                    onset = int(
+                        scan.times[(scan.times >= onset) & (evidence.volume > 0)].min(initial=edge)
+                    )
                     opener = usual.counters[counter]
                     found.append(Incident(kind, onset, edge, usual.past.now, opener, scope, level))
     return min(
@@ -99,31 +109,40 @@ def first_rise(
     )
 
 
+def level_so_far(usual: UsualErrors, incident: Incident, edge: int) -> float:
+    gathered = usual.gather(Scan.since(incident.onset, edge))
+    tally = usual.tally(gathered.get(incident.scope, gathered[None]), is_generous=True)
+    levels = _level(*tally, usual.burstiness[:, None, None])
+    return float(levels[_counter(usual, incident), 0, 0])
+
+
 def first_calm(usual: UsualErrors, incident: Incident, start: int, end: int) -> int | None:
     """The earliest of these moments at which the incident is over."""
-    counter = usual.counters.index(
-        incident.counter if incident.counter in usual.counters else ALL_ERRORS
-    )
-    level, burst = float(np.clip(incident.level, 1.25, _HIGHEST_LEVEL)), usual.burstiness[counter]
-    lag = min(usual.slow_delay, usual.first_delay + DAY)
+    counter = _counter(usual, incident)
+    level = float(np.clip(incident.level, _LOWEST_LEVEL, _HIGHEST_LEVEL))
+    burst = usual.burstiness[counter]
+    lag = min(usual.last_delay, usual.first_delay + DAY)
     found = []
     for width in LENGTHS if lag <= DAY else [HOUR]:
         scan = Scan.of(width, start, end, [lag], incident.onset)
         if not len(scan.edges):
             continue
-        is_calm, is_raised = False, False
-        tallies = {k: usual.tally(e, is_generous=False) for k, e in usual.gather(scan).items()}
-        for scope, tally in tallies.items():
-            seen, expected = tally.seen[counter] / burst, tally.expected[counter] / burst
-            everywhere, no_variance = np.ones(seen.shape, bool), np.zeros(1)
-            is_high = seen > expected * min(level**0.5, 1.5)
-            is_raised |= is_high & (z_score(seen, expected, no_variance, everywhere) > _CLEARLY)
-            if scope == incident.scope or (scope is None and incident.scope not in tallies):
-                score = z_score(seen, level * expected, no_variance, everywhere)
-                is_calm |= ~is_high & (score < -_CLEARLY) & (expected * (level - 1) > LEAST_EVENTS)
-                if scope is not None:  # a version that is withdrawn shows nothing more
-                    is_calm |= (expected < 1e-6) & (tallies[None].expected[counter] > LEAST_EVENTS)
-        moments = np.any(is_calm & ~np.asarray(is_raised), axis=0)
+        is_calm, is_raised, gathered = {}, np.zeros(scan.lengths.shape, bool), usual.gather(scan)
+        for scope, evidence in gathered.items():
+            seen, expected = (each[counter] / burst for each in usual.tally(evidence, False))
+            is_high, is_enough = (
+                seen > expected * min(level**0.5, 1.4),
+                expected * (level - 1) > LEAST_EVENTS,
+            )
+            is_raised |= z_score(seen, expected, np.zeros(1), is_high) > _CLEARLY / 2
+            score = z_score(seen, level * expected, np.zeros(1), ~is_high & is_enough)
+            is_calm[scope] = score < -_CLEARLY
+        is_over = is_calm.get(incident.scope, is_calm[None])
+        if incident.scope is not None and incident.scope in gathered:
+            # A version that is withdrawn shows nothing more, and the rest speak for it.
+            is_withdrawn = scan.sums(gathered[incident.scope].volume[None])[0] == 0
+            is_over = np.where(is_withdrawn, is_calm[None], is_over)
+        moments = (is_over & ~is_raised).any(axis=0)
         found += scan.edges[moments][:1].tolist()
     return min(found, default=None)
 
@@ -141,3 +160,13 @@ def standing(usual: UsualErrors, config: Spike, edge: int, floor: int) -> Standi
                     by_counter = np.maximum(by_counter, shares.max(axis=(1, 2)))
     pairs = zip(usual.counters, by_counter.tolist(), strict=True)
     return Standing(overall, {cell: share for (cell, _), share in pairs if cell != ANY})
+
+
+def _counter(usual: UsualErrors, incident: Incident) -> int:
+    """An edit of the costs may have ended the one that opened it."""
+    is_there = incident.counter in usual.counters
+    return usual.counters.index(incident.counter if is_there else ALL_ERRORS)
+
+
+def _level(seen: Floats, expected: Floats, burstiness: Floats) -> Floats:
+    return np.asarray((seen - 3 * np.sqrt(burstiness * seen.clip(0))) / expected.clip(1e-9))

@@ -112,7 +112,7 @@ class Examiner:
 
 
 def _ready_at(origin: int, now: int, progress: float) -> int | None:
-    """At the pace so far. The latest events are set aside, and the usual is learned at intervals."""
+    """At the pace so far. The latest events are set aside, and learning comes at intervals."""
     if progress <= 0 or now <= origin:
         return None
     needed = (now - origin) / progress

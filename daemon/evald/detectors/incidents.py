@@ -34,7 +34,7 @@ class Incident:
     usual_at: int  # the usual that was learned then holds while it is open
     counter: tuple[int, int]  # the count that opened it
     scope: int | None  # the version that did, as a digest
-    level: float  # a bound on that count over its usual, on the side of the usual
+    level: float = 1  # of a rise in cost: a lower bound on that count over its usual
     end: int | None = None
     is_accepted: bool = False  # it ended by lasting so long that it became the usual
     blame: Blame = field(default_factory=Blame)
@@ -73,9 +73,12 @@ class IncidentLog:
         times = map(format_instant, (incident.detected, incident.onset))
         log.warning("%s: %s found at %s; it began about %s", self._name, _title(incident), *times)
 
+    def update(self, incident: Incident) -> None:
+        self._store(next(n for n, each in self._numbered.items() if each is incident))
+
     def close(self, incident: Incident, end: int) -> None:
         incident.end = end
-        self._store(next(n for n, each in self._numbered.items() if each is incident))
+        self.update(incident)
         how = "became the usual" if incident.is_accepted else "ended"
         log.warning("%s: %s %s at %s", self._name, _title(incident), how, format_instant(end))
 

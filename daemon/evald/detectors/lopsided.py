@@ -1,8 +1,8 @@
 """Notices a label feed that is one-sided in a way that the config does not own up to.
 
 Both signs are runs: of labels that are all of one class, or of predictions with one decision that
-get no labels while the others made with them do. A run is suspect once it should have held dozens of
-what it lacks, going by the monitor's own history where there is one.
+get no labels while the others made with them do. A run is suspect once it should have held dozens
+of what it lacks, going by the monitor's own history where there is one.
 """
 
 import numpy as np

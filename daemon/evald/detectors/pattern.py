@@ -3,7 +3,7 @@
     count = exposure × rate × hour of the day × day of the week × four hours of the week
 
 Each factor compares its slots, such as Mondays, over the repeats that the history has. A repeat is
-first capped a little above the lower median of its peers. So one bad day among ordinary ones teaches
+first capped a little above the lower median of its peers. So one bad day among ordinary ones does
 little, while a pattern is learned as soon as it has been seen once. A factor is then shrunk by as
 much as chance explains (empirical Bayes).
 
@@ -20,6 +20,7 @@ from evald.times import DAY, HOUR
 WEEK = 7 * DAY
 _CYCLES = ((DAY, HOUR), (WEEK, DAY), (WEEK, 4 * HOUR))  # the period, and the width of a slot
 
+_BLOCK = 8 * HOUR  # short, as a day that is hard need not begin at midnight
 _LEAST_DAILY_SPREAD = 0.08
 _FIRST_DAILY_SPREAD = 0.2  # assumed on the first day, and less as days are seen
 _OUTLIER = 3  # standard deviations; what lies further out is cut back to there
@@ -95,29 +96,37 @@ def _factors(
 def _daily_variance(
     counts: Floats, expected: Floats, times: Ints, is_calm: Bools, burstiness: Floats
 ) -> Floats:
-    """From days a week apart, which share any weekly pattern, and from neighbours, which share any
-    long incident. Neighbours are also more alike than days in general, so they count double."""
-    ago, days = (times[-1] - times) // DAY, int(times[-1] - times[0] + HOUR) // DAY
-    least = max(_LEAST_DAILY_SPREAD, _FIRST_DAILY_SPREAD / max(days, 1) ** 0.5) ** 2
-    if days < 3:
-        return np.full(len(counts), least)
-    seen, due, calm = (_sum_by(ago, x)[:, :days] for x in (counts, expected, expected * is_calm))
-    logs, chance = np.log((seen + 0.5) / (due + 0.5)), burstiness[:, None] / (due + 0.5)
-    is_usable = (due > 0) & (calm > due * 0.9)
+    """From the same hours of two days, which may be a week apart or neighbours.
 
-    def between_days(lag: int) -> Floats:
+    The first share any weekly pattern, and the second any long incident. Neighbours are also more
+    alike than days in general, so they count double.
+    """
+    ago, blocks = (times[-1] - times) // _BLOCK, int(times[-1] - times[0] + HOUR) // _BLOCK
+    days = blocks * _BLOCK / DAY
+    least = max(_LEAST_DAILY_SPREAD, _FIRST_DAILY_SPREAD / max(days, 1) ** 0.5) ** 2
+    if days <= 1:
+        return np.full(len(counts), least)
+    counted = is_calm | (days < 7)  # so young, an incident may be how days differ
+    seen, due, whole = (
+        _sum_by(ago, each)[:, :blocks] for each in (counts * counted, expected * counted, expected)
+    )
+    logs, is_usable = np.log((seen + 0.5) / (due + 0.5)), due > whole * 0.6
+
+    def between_days(apart: int) -> Floats:
+        lag = apart * DAY // _BLOCK
         both = is_usable[:, lag:] & is_usable[:, :-lag]
         squares = (logs[:, lag:] - logs[:, :-lag]) ** 2 / 2
-        noise, count = (chance[:, lag:] + chance[:, :-lag]) / 2, both.sum(axis=1, keepdims=True)
+        noise = burstiness[:, None] / ((seen[:, lag:] + seen[:, :-lag]) / 2 + 0.5)
         ordered = np.sort(np.where(both, squares, np.inf), axis=1)
-        total = np.take_along_axis(ordered, count // 2 * (count > 0), axis=1) / _MEDIAN_OF_A_SQUARE
-        kept = both & (squares <= _OUTLIER**2 * np.maximum(total, noise + least))
-        weights = kept / (noise + least) ** 2
+        middle = np.take_along_axis(ordered, both.sum(axis=1, keepdims=True) // 2, axis=1)
+        usual = np.maximum(middle / _MEDIAN_OF_A_SQUARE, noise + least)
+        kept = both & (squares <= _OUTLIER**2 * 2 * usual)
+        weights = kept / (noise + np.minimum(usual, 1)) ** 2
         excess = _ratio((weights * (squares - noise)).sum(axis=1), weights.sum(axis=1))
         # Few days give a poor estimate, which must err on the wide side.
-        return np.asarray(excess * (1 + 6 / kept.sum(axis=1).clip(1)))
+        return np.asarray(excess * (1 + 18 / (kept.sum(axis=1) + 6)))
 
-    found = between_days(1) if days < 14 else np.minimum(between_days(7), 2 * between_days(1))
+    found = between_days(1) if days < 11 else np.minimum(between_days(7), 2 * between_days(1))
     return np.asarray(np.maximum(found, least))
 
 
@@ -134,8 +143,8 @@ def _burstiness(counts: Floats, expected: Floats) -> Floats:
     for _ in range(6):
         capped = np.minimum(squares, _OUTLIER**2 * (found[:, None] * chance + 2))
         found = _ratio(capped.sum(axis=1), due.sum(axis=1)).clip(1)
-    error = 1.7 / np.sqrt(np.minimum(due, 1).sum(axis=1) + 1)  # relative; neighbours overlap
-    return np.where(found > 1 + np.minimum(2 * error, 0.6), found * (1 + error), 1)
+    error = 2.3 / np.sqrt(np.minimum(due, 1).sum(axis=1) + 1)  # relative; neighbours overlap
+    return np.where(found > 1 + np.minimum(2.5 * error, 0.6), found * (1 + error), 1)
 
 
 def _sum_by(groups: Ints, values: Floats, multiple: int = 1) -> Floats:

@@ -65,7 +65,7 @@ class Scan:
 
     @property
     def lengths(self) -> Ints:
-        return self.edges - self.near[:, None] * self.width - self.starts
+        return np.asarray(self.edges - self.near[:, None] * self.width - self.starts)
 
     def read(self, history: History, table: HistoryTable) -> Sums:
         """With the place of each row among the `times`."""
@@ -103,7 +103,7 @@ class Scan:
 
 def in_buckets(delays: Ints, width: int) -> Ints:
     """How many buckets back the labels of so long a delay are all in."""
-    return -(-(delays - GRACE).clip(0) // width)
+    return np.asarray(-(-(delays - GRACE).clip(0) // width))
 
 
 def last_edge(clock: int, width: int = MINUTE) -> int:
@@ -113,7 +113,7 @@ def last_edge(clock: int, width: int = MINUTE) -> int:
 
 def paging_score(lengths: Ints) -> Floats:
     """Short windows give chance more tries, so more is asked of them."""
-    return np.asarray(4.4 + 0.1 * np.log(DAY / lengths.clip(MINUTE, DAY)))
+    return np.asarray(4.5 + 0.1 * np.log(DAY / lengths.clip(MINUTE, DAY)))
 
 
 def z_score(seen: Floats, expected: Floats, variance: Floats, wanted: Bools) -> Floats:

@@ -1,7 +1,7 @@
 """How far the scores have moved, as the population stability index over the history's bins.
 
-A version is compared with its own past, so a new one with a new scale of scores is no drift. Until it
-has a past it is compared with the served versions' for the gauge, and raises no ticket.
+A version is compared with its own past, so a new one with a new scale of scores is no drift. Until
+it has a past it is compared with the served versions' for the gauge, and raises no ticket.
 """
 
 import numpy as np

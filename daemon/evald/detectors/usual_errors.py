@@ -16,7 +16,7 @@ from evald.config.monitor import Monitor
 from evald.detectors.past import LEAST_AGE, Past
 from evald.detectors.pattern import learn
 from evald.detectors.scan import Scan, in_buckets
-from evald.join.changes import Bools, Censoring, Floats
+from evald.join.changes import Bools, Censoring, Floats, Ints
 from evald.summaries.history.history import History
 from evald.summaries.history.scales import DELAY_EDGES, NO_OCTAVE
 from evald.summaries.history.sums import Sums, grouped, select
@@ -25,6 +25,7 @@ from evald.times import DAY, HOUR
 
 ANY = -1
 ALL_ERRORS = (ANY, 0)  # a counter is a cell or ANY, and the least octave of the amount
+WITH_AMOUNTS = (ANY, 1)
 
 _MOST_CELLS = 12  # the others are watched only in the total
 _LARGE_SHARES = (0.5, 0.25, 0.1)  # of the errors whose cost depends on their amount
@@ -122,10 +123,12 @@ class UsualErrors:
         by_band[by_band.sum(axis=1) == 0] = by_band[-1] + _TINY
         self._delays = by_band / by_band.sum(axis=1, keepdims=True)
 
-        # When the first of any counter's labels come, and when most of every one's have.
+        # When the first of any counter's labels come, and when most or all of every one's have.
         come = self._delays[:-1][self.events >= min(LEAST_ERRORS, self.events.max())].cumsum(axis=1)
         self.first_delay = int(DELAY_EDGES[(come >= 0.005).argmax(axis=1).min()])
-        self.slow_delay = int(DELAY_EDGES[(come >= 0.9).argmax(axis=1).max()])
+        self.slow_delay, self.last_delay = (
+            int(DELAY_EDGES[(come >= share).argmax(axis=1).max()]) for share in (0.9, 0.99)
+        )
 
         maturity = np.pad(self._delays[:-1].cumsum(axis=1), ((0, 0), (1, 0)))
         maturity = maturity[:, DELAY_EDGES[: self._bands].searchsorted(ages, "right")]
@@ -137,7 +140,7 @@ class UsualErrors:
         self._by_volume = learn(counts, maturity * volume, past.times, is_calm)
         self._by_time = learn(counts, maturity * (volume > 0) * past.width, past.times, is_calm)
         patterns = (self._by_volume, self._by_time)
-        self.burstiness = np.minimum(*(p.burstiness for p in patterns))
+        self.burstiness = self._shared(np.minimum(*(p.burstiness for p in patterns)))
         self._daily_variance = np.minimum(*(p.daily_variance for p in patterns))
 
         costs = monitor.cost_matrix
@@ -175,7 +178,7 @@ class UsualErrors:
         return found
 
     def tally(self, evidence: Evidence, is_generous: bool) -> Tally:
-        """A generous tally expects as many as may be in by now, and the other as few."""
+        """A generous tally expects as many as may be in by now, and the other the likeliest."""
         scan, labels = evidence.scan, evidence.labels
         members = self.losses.members(self.counters, labels)
         counted = [members * labels["count"], labels["w"][None]]
@@ -190,7 +193,9 @@ class UsualErrors:
         by_time = self._by_time.rates(times) * evidence.share * scan.width
         delays, shares = DELAY_EDGES[: self._bands], self._delays[:-1]
         soonest = np.where(delays <= DAY, 0, delays - _SLACK) if is_generous else delays
-        expected = np.maximum(*(scan.sums(due, soonest, shares) for due in (by_volume, by_time)))
+        expected = scan.sums(by_volume, soonest, shares)
+        if is_generous:
+            expected = np.maximum(expected, scan.sums(by_time, soonest, shares))
         if self._has_all_labels:
             labelled = sums[size] / max(self.labels_each, _TINY)  # in predictions
             due = scan.sums(evidence.volume[None], delays, self._delays[-1:])
@@ -225,7 +230,14 @@ class UsualErrors:
             due.append(float(made["w"] @ come))
         return due[0] * self.labels_each, due[1] * self.cost_each
 
-    def _fed(self, past: Past, labels: Sums, volume: Floats, ages: Floats) -> Floats:
+    def _shared(self, burstiness: Floats) -> Floats:
+        """A counter of several cells has bursts as large as those of any that matters in it."""
+        is_cell = np.array([cell != ANY for cell, _ in self.counters])
+        losses = self.events * self.loss_each
+        worst = burstiness[is_cell & (losses >= losses[0] / 4)].max(initial=1)
+        return np.where(is_cell, burstiness, np.maximum(burstiness, worst))
+
+    def _fed(self, past: Past, labels: Sums, volume: Floats, ages: Ints) -> Floats:
         if not self._has_all_labels:
             return np.ones(len(volume))
         curve = np.append(0, self._delays[-1].cumsum())
@@ -279,5 +291,6 @@ def _choose_counters(labels: Sums, losses: Losses) -> list[tuple[int, int]]:
     by_octave = np.bincount(sized["octave"], sized["count"], 1)
     above = by_octave[::-1].cumsum()[::-1] / max(by_octave.sum(), 1)
     octaves = {int(np.abs(above - share).argmin()) for share in _LARGE_SHARES if by_octave.any()}
-    large = [(ANY, octave) for octave in sorted(octaves) if above[octave] < 1]
+    large = [(ANY, octave) for octave in sorted(octaves) if octave > 1 and above[octave] < above[1]]
+    large = [WITH_AMOUNTS, *large] if large else []
     return [ALL_ERRORS, *((cell, 0) for cell in sorted(cells[:_MOST_CELLS])), *large]

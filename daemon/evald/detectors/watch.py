@@ -16,8 +16,9 @@ from evald.detectors.scan import last_edge
 from evald.detectors.usual_errors import UsualErrors, horizon_of
 from evald.summaries.history.history import History
 from evald.summaries.history.tables import REPORTS, SCORES
-from evald.times import DAY, MINUTE, NO_TIME
+from evald.times import DAY, HOUR, MINUTE, NO_TIME
 
+_LOOKS = 9
 SHIFT: tuple[Kind, ...] = ("decision_shift",)
 
 
@@ -124,9 +125,15 @@ class Watch:
             )
             return self._open(found or None, end)
 
+        # The bound on its level is raised as evidence comes in, which brings its end nearer.
+        looks = [incident.detected + HOUR * 2**doubling for doubling in range(_LOOKS)]
+        end = min([end, *(look for look in looks if look > start)])
+        if start in looks and usual.is_learned:
+            incident.level = max(incident.level, cost.level_so_far(usual, incident, start))
+            self.log.update(incident)
         # Reports of one attack keep coming for a whole `wait`, and are not to page a second time.
         reporting = (self._monitor.wait or 0) if self._monitor.default_label is not None else 0
-        overdue = incident.detected + max(config.accept_after, reporting)
+        overdue = incident.detected + max(self._patience(incident, COST_KINDS), reporting)
         calm = cost.first_calm(usual, incident, start, end) if usual.is_learned else None
         until = min(end, overdue, end if calm is None else calm)
         if incident.kind == "cost_rise" and start < until:
@@ -143,9 +150,14 @@ class Watch:
         if incident is None:
             found = usual.is_learned and usual.first_shift(start, end, self.floor(SHIFT))
             return self._open(found or None, end)
-        overdue = incident.detected + self._monitor.alerts.spike.accept_after
+        overdue = incident.detected + self._patience(incident, SHIFT)
         calm = usual.first_calm(incident, start, end) if usual.is_learned else None
         return self._end(incident, calm, overdue, start, end)
+
+    def _patience(self, incident: Incident, kinds: tuple[Kind, ...]) -> int:
+        """A usual that was learned from little is not held to for long."""
+        age = incident.usual_at - self.origin(kinds)
+        return min(self._monitor.alerts.spike.accept_after, max(DAY, 2 * age))
 
     def _open(self, incident: Incident | None, end: int) -> int:
         if incident is None:

@@ -176,7 +176,7 @@ CELL_EVIDENCE = Metric(
 )
 SPIKE_RISE = Metric(
     "evald_cost_spike_rise",
-    "During a spike or rise, the cost that it adds to an event. A label is * where it is not confined.",
+    "The cost that a spike or rise adds to an event. A label is * where it is not confined.",
     ("version", "actual", "predicted"),
 )
 SPIKE_SLICE = Metric(

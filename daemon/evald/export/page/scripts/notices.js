@@ -33,7 +33,19 @@ function monitorNotices({ report, overall, window }) {
   const flagged = (map) => entries(map).filter(([, value]) => value !== 0);
   const observed = overall.window_observed_ratio;
   return [
-    report.cost_spike === 1 && ["bad", "Cost spike", describeSpike(report)],
+    report.cost_spike === 1 && ["bad", "Cost spike", describeSpike(report, "cost_spike")],
+    report.cost_rise === 1 && ["warn", "Cost rising", describeSpike(report, "cost_rise")],
+    report.decision_shift === 1 && ["bad", "Decisions shifted", describeShift(report)],
+    ...flagged(report.score_drift).map(([version]) => [
+      "warn",
+      "Scores drifted",
+      `Those of ${version} over the last day are unlike its past.`,
+    ]),
+    report.no_id_matched === 1 && [
+      "warn",
+      "No id has matched",
+      "Outcomes are coming, and none has found a prediction yet.",
+    ],
     report.ids_reused === 1 && [
       "bad",
       "Ids are reused",
@@ -65,6 +77,11 @@ function monitorNotices({ report, overall, window }) {
       "warn",
       "Drift",
       `A lasting ${direction > 0 ? "rise" : "fall"} in ${signal.replaceAll("_", " ")}.`,
+    ]),
+    ...flagged(report.learning).map(([detector]) => [
+      "plain",
+      "Still learning",
+      describeLearning(report, detector),
     ]),
     observed < 0.98 && [
       "plain",
