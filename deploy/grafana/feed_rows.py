@@ -125,7 +125,7 @@ def feed() -> list[Any]:
         .max(1),
         trend(
             "Shift in the decisions",
-            "1 while a decision's share is severalfold off its pattern, or the scores are constant. "
+            "1 while a decision's share is severalfold off its pattern, or scores are constant. "
             "A detector that is still learning cannot alert.",
             {
                 "Shifted": of_monitor("evald_decision_shift"),
@@ -136,7 +136,7 @@ def feed() -> list[Any]:
         .max(1),
         trend(
             "Stability of the scores",
-            "The population stability index against each version's past, once there is a day of it.",
+            "The population stability index against each version's past, after a day or two.",
             {"{{version}}": of_window("evald_score_psi", "version")},
         ).min(0),
         trend(

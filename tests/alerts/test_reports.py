@@ -15,6 +15,7 @@ from tests.alerts.traffic import (
     weekly_versions,
 )
 from tests.alerts.watch import CHARGEBACKS, Watch, spikes_in
+from tests.simulation.rig import Rig, outcome, prediction
 
 TRAFFIC = Traffic(1, {MISS: 0.002})
 A_DAY = 86_400 * 0.002  # reports, once they have had time
@@ -37,10 +38,6 @@ def test_a_cold_start_weekly_versions_and_nightly_batches_are_quiet(calm):
     assert not watch.follow(100 * DAY, *calm).any()
 
     week = ("7d",)
-    reports = calm[1][calm[1].now < START + 100 * DAY]
-    in_window = reports[reports.now >= ((START + 100 * DAY) * 60 // (7 * DAY) - 59) * 7 * DAY // 60]
-    assert watch.series("evald_reports")[week] == len(in_window)
-    assert watch.series("evald_report_cost")[week] == pytest.approx((15 + in_window.amount).sum())
     assert watch.series("evald_expected_reports")[week] == pytest.approx(7 * A_DAY, 0.07)
     mean_loss = 15 + np.exp(4 + 1.2**2 / 2)
     assert watch.series("evald_expected_report_cost")[week] == pytest.approx(
@@ -67,3 +64,12 @@ def test_an_attack_is_found_long_before_its_deadline(rng):
     gauge = Watch(**CHARGEBACKS).follow(90 * DAY, *stream)
     assert spikes_in(gauge) == 1
     assert 5 < gauge.argmax() / 1440 - 70 < 12  # the first report takes five days
+
+
+def test_the_reports_of_a_window_are_counted_as_they_come():
+    cost = [{"actual": 1, "predicted": 0, "fixed": 15, "per_amount": 1}]
+    rig = Rig(default_label=0, unobserved=[], cost=cost)
+    rig.send(*(prediction(0, n, 0.1, amount=n) for n in range(9)), outcome(1, 2), outcome(99, 5))
+    figures = rig.restart().figures()
+    assert [figures("evald_reports", window=w) for w in ("1m", "all")] == [1, 2]
+    assert [figures("evald_report_cost", window=w) for w in ("1m", "all")] == [20, 37]

@@ -80,7 +80,7 @@ def test_scores_that_collapse_drift_within_a_day_and_a_new_version_does_not(rng)
 
 
 def test_the_index_is_the_textbook_one(rng):
-    watch, rows = changed(rng, np.sqrt, DAY)
+    watch, rows = changed(rng, np.sqrt, DAY, then=0)
     found = watch.feed(CHANGE + DAY, rows, NO_LABELS).series("evald_score_psi")["#1", "24h"]
     logits = np.log(rows.scores[:, 0] / (1 - rows.scores[:, 0])).clip(-7.9, 7.9)
     before, after = (

@@ -64,9 +64,11 @@ def figures(watch):
     return {(sample.metric.name, sample.labels): sample.value for sample in watch.samples}
 
 
-def test_a_century_of_silence_takes_no_time_and_leaves_it_working(rng):
+def test_a_century_of_silence_takes_no_time_and_the_usual_is_learned_anew(rng):
     traffic, later = Traffic(50), 36_500 * DAY
     watch = Watch().feed(4 * HOUR, traffic.rows(rng, 0, 4 * HOUR))
-    rows = traffic.rows(rng, later, later + HOUR, {MISS: 5})
-    assert not watch.feed(later, rows).is_spiking
-    assert watch.feed(later + HOUR, rows).is_spiking
+    rows = traffic.rows(rng, later, later + 2 * HOUR)
+    assert watch.feed(later + HOUR // 2, rows).series("evald_learning")["cost",] == 1
+    assert not watch.feed(later + 2 * HOUR, rows).is_spiking
+    attack = traffic.rows(rng, later + 2 * HOUR, later + 3 * HOUR, {MISS: 5})
+    assert watch.feed(later + 3 * HOUR, attack).is_spiking

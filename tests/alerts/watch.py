@@ -11,6 +11,7 @@ from evald.detectors.incidents import IncidentLog
 from evald.detectors.scan import GRACE
 from evald.detectors.watch import Watch as Detectors
 from evald.gauges.findings import detected
+from evald.gauges.limits import alert_limits
 from evald.join.changes import Changes, Happenings, Orphans, Waits
 from evald.state.keyspace import Keyspace
 from evald.state.store import MemoryStore
@@ -112,7 +113,8 @@ class Watch:
         seen = WindowCompleteness(self.monitor, START, Keyspace(MemoryStore()))
         examiner = Examiner(self.monitor, self.history, self.detectors, seen)
         versions = {version: f"#{version}" for version in range(100)}
-        return detected(examiner.findings(START + self.clock, 0), self.monitor, versions)
+        found = examiner.findings(START + self.clock, 0)
+        return [*detected(found, self.monitor, versions), *alert_limits(self.monitor)]
 
     @property
     def is_spiking(self):

@@ -54,7 +54,7 @@ def with_outages(rng, rows):
 
 
 def in_rings(rng, rows):
-    """Misses come in rings of geometric size, four on average, over an hour, with Pareto amounts."""
+    """Misses come in rings of geometric size, of mean four, over an hour, with Pareto amounts."""
     firsts = rows[is_miss(rows) & (rng.random(len(rows)) < 1 / 4)]
     rings = firsts[np.repeat(np.arange(len(firsts)), rng.geometric(1 / 4, len(firsts)))]
     at = rings.now + rng.integers(0, HOUR, len(rings))

@@ -63,6 +63,13 @@ def judge(usual: UsualErrors, evidence: Evidence, config: Spike, least_size: flo
     is_cell = np.array([cell != ANY for cell, _ in usual.counters])
     usual_loss = np.maximum(expected[0] * loss[0], (expected * loss)[is_cell].sum(axis=0))
     needed = np.maximum(LEAST_EVENTS * burst, (config.ratio - 1) * expected)
+    # An excess in the total is worth what the cells that it lies in are worth.
+    excess = (seen - expected)[is_cell]
+    rest = (seen[0] - expected[0] - excess.sum(axis=0)).clip(1e-9)
+    loss = np.broadcast_to(loss, seen.shape).copy()
+    loss[0] = (rest * loss[0] + (excess.clip(0) * loss[is_cell]).sum(axis=0)) / (
+        rest + excess.clip(0).sum(axis=0)
+    )
     # Chance has many tries at a short window, so there the money must be beyond doubt too.
     doubt = np.where(evidence.scan.lengths < _SHORTEST_RISE, 2, 0) * np.sqrt(burst * seen.clip(0))
     worth = config.cost_rise * usual_loss / np.where(loss > 0, loss, 1e-9)

@@ -1,12 +1,13 @@
 """Finds a model that has begun to decide quite differently. It needs no labels.
 
 Each decision's count has the same two patterns and the same test as the errors (cost.py). A shift
-is a count that is `_SEVERALFOLD` above both patterns, or below both, in each half of a window, and
+is a count that is `_SEVERALFOLD` above both patterns, or below both, in each third of a window, and
 beyond chance by half of that. Or it is scores that have all become one number. It ends when a later
 window is clearly back within that half, and the scores vary.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -27,14 +28,14 @@ CONSTANT = -1  # in place of a decision
 LEAST_PREDICTIONS = 500
 
 _SEVERALFOLD = 4
-# In buckets, and each twice the last. A shorter flurry of blocks is the model at work.
-_HALVES = {MINUTE: 6 * 2 ** np.arange(6), HOUR: 6 * 2 ** np.arange(4)}
+# Of the windows, in buckets. A shorter flurry of blocks is the model at work.
+_THIRDS = {MINUTE: 5 * 2 ** np.arange(6), HOUR: 5 * 2 ** np.arange(3)}
 _MOST_DECISIONS = 12
 _DIFFERENT_SCORES = 30  # that a window should have had, for it to be called constant
 
 
 class Shares(NamedTuple):
-    """Arrays of (halves, decisions, windows, moments), in bursts, and then of (windows, moments)."""
+    """Arrays of (thirds, decisions, windows, moments), in bursts; then of (windows, moments)."""
 
     seen: Floats
     fewest: Floats
@@ -112,11 +113,11 @@ class UsualDecisions:
         return min((int(edges[0]) for edges in moments if len(edges)), default=None)
 
     def _scanned(self, start: int, end: int, floor: int) -> Iterator[tuple[Scan, int, Shares]]:
-        for width, halves in _HALVES.items():
+        for width, thirds in _THIRDS.items():
             edges = np.arange(-(-start // width) * width, end, width)
             if not len(edges):
                 continue
-            near, far = np.append(0 * halves, halves), np.append(halves, 2 * halves)
+            near, far = (np.outer(np.arange(3) + past, thirds).ravel() for past in (0, 1))
             scan = Scan(width, edges, near, far, floor)
             made = _served(scan.read(self._history, SCORES))
             volume = scan.spread_out(made["place"], made["count"][None])[0]
@@ -126,12 +127,12 @@ class UsualDecisions:
                     yield scan, version, self._shares(scan, own, volume)
 
     def _shares(self, scan: Scan, made: Sums, all_volume: Floats) -> Shares:
-        def by_half(series: Floats) -> Floats:
-            return np.array(np.split(scan.sums(series), 2, axis=1))
+        def by_third(series: Floats) -> Floats:
+            return np.array(np.split(scan.sums(series), 3, axis=1))
 
         *_, volume = counted = scan.spread_out(made["place"], self._counted(made))
         seen, by_volume, by_time = (
-            by_half(series / self._burstiness[:, None])
+            by_third(series / self._burstiness[:, None])
             for series in (
                 counted[:-1],
                 self._by_volume.rates(scan.times) * volume,
@@ -144,9 +145,9 @@ class UsualDecisions:
         varies = scored["spread_squared"] / scored["count"] - means**2 > 1e-9 * (1 + means**2)
         varies |= np.abs(np.diff(means, prepend=means[:1])) > 1e-9
         marks = scan.spread_out(scored["place"], np.array([scored["count"], varies]))
-        count, varied = by_half(marks).sum(axis=0)
+        count, varied = by_third(marks).sum(axis=0)
         is_constant = (count * self._differing >= _DIFFERENT_SCORES) & (varied == 0)
-        is_constant &= (by_half(marks)[:, 0] > 0).all(axis=0)
+        is_constant &= (by_third(marks)[:, 0] > 0).all(axis=0)
         fewest, most = np.minimum(by_volume, by_time), np.maximum(by_volume, by_time)
         return Shares(seen, fewest, most, is_constant, varied > LEAST_EVENTS)
 
@@ -156,9 +157,9 @@ class UsualDecisions:
         return np.vstack([is_own * made["count"], made["count"]])
 
 
-def _wholes(halves: Scan) -> Scan:
-    count = len(halves.far) // 2
-    return Scan(halves.width, halves.edges, halves.near[:count], halves.far[count:], halves.floor)
+def _wholes(thirds: Scan) -> Scan:
+    count = len(thirds.far) // 3
+    return replace(thirds, near=thirds.near[:count], far=thirds.far[-count:])
 
 
 def _served(made: Sums) -> Sums:

@@ -100,12 +100,12 @@ class Examiner:
         if watch.first() is None:
             return {"cost": None, "decisions": None}
         if not watch.usual_errors(edge).is_learned:
-            labels = self._history.around(LABELS, origin := watch.origin(COST_KINDS), edge)
+            labels = self._history.around(LABELS, origin := watch.origin(COST_KINDS, edge), edge)
             errors = labels["count"] @ (labels["actual"] != labels["decision"])
             progress = max(errors / LEAST_ERRORS, labels["count"].sum() / LEAST_LABELS)
             learning["cost"] = _ready_at(origin, edge, progress)
         if not watch.usual_decisions(edge).is_learned:
-            made = self._history.around(SCORES, origin := watch.origin(SHIFT), edge)
+            made = self._history.around(SCORES, origin := watch.origin(SHIFT, edge), edge)
             progress = made["count"] @ made["served"] / LEAST_PREDICTIONS
             learning["decisions"] = _ready_at(origin, edge, progress)
         return learning

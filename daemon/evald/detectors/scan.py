@@ -56,12 +56,12 @@ class Scan:
     def times(self) -> Ints:
         """The starts of all the buckets that some window holds."""
         first = int(self.edges[0]) - int(self.far.max()) * self.width
-        return np.arange(first, self.edges[-1], self.width)
+        return np.arange(first, int(self.edges[-1]), self.width)
 
     @property
     def starts(self) -> Ints:
         """Of each window at each moment."""
-        return np.maximum(self.edges - self.far[:, None] * self.width, self.floor)
+        return np.asarray(np.maximum(self.edges - self.far[:, None] * self.width, self.floor))
 
     @property
     def lengths(self) -> Ints:

@@ -29,7 +29,7 @@ WITH_AMOUNTS = (ANY, 1)
 
 _MOST_CELLS = 12  # the others are watched only in the total
 _LARGE_SHARES = (0.5, 0.25, 0.1)  # of the errors whose cost depends on their amount
-_LONGEST_HORIZON = 120 * DAY
+LONGEST_HORIZON = 120 * DAY
 LEAST_ERRORS, LEAST_LABELS = 10, 1000  # either is enough to learn from
 _TINY = 1e-9
 _SLACK = 12 * HOUR  # by which labels may be early; those of the first day may all come at once
@@ -135,11 +135,18 @@ class UsualErrors:
         counts, is_calm = past.spread_out(labels["place"], counted[:-1]), past.is_calm
         # Where no label came at all, it was the feed that stopped and not the errors.
         maturity = maturity * self._fed(past, labels, volume, ages)
+        # The curve is an average. Batches and office hours upset it, so it is a last resort.
+        if (is_mature := ages >= self.last_delay).mean() > 0.5:
+            counts, maturity = counts * is_mature, maturity * is_mature
         is_large = np.array([octave > 0 for _, octave in self.counters])
         maturity[np.ix_(is_large, labels["place"][labels["octave"] == NO_OCTAVE])] = 0
         self._by_volume = learn(counts, maturity * volume, past.times, is_calm)
         self._by_time = learn(counts, maturity * (volume > 0) * past.width, past.times, is_calm)
         patterns = (self._by_volume, self._by_time)
+        # Until it has seen every hour, a rate for each hour would hide all that happens at night.
+        self._may_be_steady = past.end - past.start >= DAY or (
+            _fit(counts, maturity * (volume > 0)) > _fit(counts, maturity * volume) - 3
+        )
         self.burstiness = self._shared(np.minimum(*(p.burstiness for p in patterns)))
         self._daily_variance = np.minimum(*(p.daily_variance for p in patterns))
 
@@ -194,7 +201,7 @@ class UsualErrors:
         delays, shares = DELAY_EDGES[: self._bands], self._delays[:-1]
         soonest = np.where(delays <= DAY, 0, delays - _SLACK) if is_generous else delays
         expected = scan.sums(by_volume, soonest, shares)
-        if is_generous:
+        if is_generous and self._may_be_steady:
             expected = np.maximum(expected, scan.sums(by_time, soonest, shares))
         if self._has_all_labels:
             labelled = sums[size] / max(self.labels_each, _TINY)  # in predictions
@@ -260,6 +267,12 @@ class UsualErrors:
         return sums
 
 
+def _fit(counts: Floats, exposure: Floats) -> float:
+    """The log-likelihood of the total's counts, were they in proportion to the exposure."""
+    shares = exposure[0] / max(exposure[0].sum(), _TINY)
+    return float(counts[0] @ np.log(shares.clip(_TINY)))
+
+
 def _reportable(made: Sums) -> Sums:
     return select(made, made["served"] & (made["censoring"] != Censoring.CENSORED))
 
@@ -267,7 +280,7 @@ def _reportable(made: Sums) -> Sums:
 def horizon_of(history: History, monitor: Monitor, past: Past) -> int:
     """Twice the delay of the slow labels of an ordinary day. Later ones are news of the past."""
     losses = Losses(monitor)
-    rows = history.buckets(LABELS, DAY, past.end - _LONGEST_HORIZON, past.end)
+    rows = history.buckets(LABELS, DAY, past.end - LONGEST_HORIZON, past.end)
     rows = losses.priced(select(rows, rows["bucket"] + DELAY_EDGES[rows["band"]] <= past.now))
     rows = grouped(
         select(rows, losses.is_costly[rows["cell"]]), ["cell", "bucket", "band"], ["count"]
@@ -281,7 +294,7 @@ def horizon_of(history: History, monitor: Monitor, past: Past) -> int:
             before, totals = (running - own["count"])[first], np.bincount(day, own["count"])
             bands = own["band"][running.searchsorted(before + 0.9 * totals).clip(max=len(day) - 1)]
             slowest.append(int(np.sort(bands)[(len(bands) - 1) // 2]))
-    return int(np.clip(2 * DELAY_EDGES[max(slowest)], DAY, _LONGEST_HORIZON))
+    return int(np.clip(2 * DELAY_EDGES[max(slowest)], DAY, LONGEST_HORIZON))
 
 
 def _choose_counters(labels: Sums, losses: Losses) -> list[tuple[int, int]]:

@@ -11,14 +11,15 @@ from evald.detectors import cost
 from evald.detectors.blame import blame
 from evald.detectors.decisions import CONSTANT, UsualDecisions
 from evald.detectors.incidents import COST_KINDS, Blame, Incident, IncidentLog, Kind
-from evald.detectors.past import Past, fitting_times
+from evald.detectors.past import MEMORY, Past, fitting_times
 from evald.detectors.scan import last_edge
-from evald.detectors.usual_errors import UsualErrors, horizon_of
+from evald.detectors.usual_errors import LONGEST_HORIZON, UsualErrors, horizon_of
 from evald.summaries.history.history import History
 from evald.summaries.history.tables import REPORTS, SCORES
 from evald.times import DAY, HOUR, MINUTE, NO_TIME
 
 _LOOKS = 9
+_REACH = MEMORY + LONGEST_HORIZON  # of any learning
 SHIFT: tuple[Kind, ...] = ("decision_shift",)
 
 
@@ -61,10 +62,10 @@ class Watch:
             self._first = self._history.first_instant(SCORES)
         return self._first
 
-    def origin(self, kinds: tuple[Kind, ...]) -> int:
-        """The usual is learned from here on: a change that was accepted starts it afresh."""
+    def origin(self, kinds: tuple[Kind, ...], edge: int) -> int:
+        """The usual is learned from here on. An accepted change or a long silence resets it."""
         accepted = [incident.onset for incident in self.log.of(*kinds) if incident.is_accepted]
-        return max([self.first() or 0, *accepted])
+        return max([self._since_silence(edge // DAY), *accepted])
 
     def floor(self, kinds: tuple[Kind, ...]) -> int:
         """No window reaches back into an incident that is over."""
@@ -87,8 +88,19 @@ class Watch:
             return incident.blame
         return blame(self._history, self._monitor, usual, incident, edge, self._names())
 
+    def _since_silence(self, day: int) -> int:
+        """The first prediction, unless that is long ago and all since then is far more recent."""
+        first, reach = self.first() or 0, day * DAY - _REACH
+        found = self._history.next_bucket(SCORES, DAY, reach) if first < reach else None
+        if found is None or found < reach + MEMORY:
+            return first
+        return (
+            self._history.next_bucket(SCORES, self._history.finest_width(SCORES, found), found)
+            or found
+        )
+
     def _fitted(self, kinds: tuple[Kind, ...], edge: int) -> tuple[int, int]:
-        origin, incident = self.origin(kinds), self.log.open_one(*kinds)
+        origin, incident = self.origin(kinds, edge), self.log.open_one(*kinds)
         return (incident.usual_at if incident else fitting_times(origin, edge)[0]), origin
 
     def _learn_errors(self, now: int, origin: int) -> UsualErrors:
@@ -117,7 +129,7 @@ class Watch:
     def _step_cost(self, start: int, end: int) -> int:
         """Judges moments from the start on, up to any change. Returns the next to be judged."""
         config, incident = self._monitor.alerts.spike, self.log.open_one(*COST_KINDS)
-        end = min(end, fitting_times(self.origin(COST_KINDS), start)[1])
+        end = min(end, fitting_times(self.origin(COST_KINDS, start), start)[1])
         usual, floor = self.usual_errors(start), self.floor(COST_KINDS)
         if incident is None:
             found = usual.is_learned and cost.first_rise(
@@ -145,7 +157,7 @@ class Watch:
 
     def _step_decisions(self, start: int, end: int) -> int:
         incident = self.log.open_one(*SHIFT)
-        end = min(end, fitting_times(self.origin(SHIFT), start)[1])
+        end = min(end, fitting_times(self.origin(SHIFT, start), start)[1])
         usual = self.usual_decisions(start)
         if incident is None:
             found = usual.is_learned and usual.first_shift(start, end, self.floor(SHIFT))
@@ -156,7 +168,7 @@ class Watch:
 
     def _patience(self, incident: Incident, kinds: tuple[Kind, ...]) -> int:
         """A usual that was learned from little is not held to for long."""
-        age = incident.usual_at - self.origin(kinds)
+        age = incident.usual_at - self.origin(kinds, incident.usual_at)
         return min(self._monitor.alerts.spike.accept_after, max(DAY, 2 * age))
 
     def _open(self, incident: Incident | None, end: int) -> int:
