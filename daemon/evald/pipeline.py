@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from evald.config.monitor import Monitor
+from evald.config.windows import Window
 from evald.decode.columns import Events
 from evald.detectors.findings import Examiner, Findings
 from evald.detectors.incidents import Incident, IncidentLog
@@ -13,14 +14,18 @@ from evald.gauges.findings import detected
 from evald.gauges.limits import alert_limits
 from evald.gauges.windows import WindowGauges
 from evald.gauges.withholding import trustworthy
+from evald.join.changes import Traced
 from evald.join.join import Join
 from evald.migration import migrate
 from evald.snapshot import MonitorSnapshot
+from evald.state.id_keyspace import id_keyspace
 from evald.state.keyspace import Keyspace
 from evald.state.meaning import keep_meaning
+from evald.summaries.errors.dearest import DearestErrors, Span
 from evald.summaries.history.history import TIERS
 from evald.summaries.history.series import Tier
 from evald.summaries.ledger import STREAMS
+from evald.summaries.pair_records import PairList
 from evald.summaries.summaries import Summaries
 
 
@@ -29,16 +34,31 @@ def monitor_keyspace(root: Keyspace, name: str) -> Keyspace:
 
 
 class Pipeline:
+    """`on_pairs` is told of every pair and take-back, before the checkpoint that covers it."""
+
     def __init__(
-        self, name: str, monitor: Monitor, root: Keyspace, period_tiers: tuple[Tier, ...] = TIERS
+        self,
+        name: str,
+        monitor: Monitor,
+        root: Keyspace,
+        period_tiers: tuple[Tier, ...] = TIERS,
+        on_pairs: Callable[[Traced], None] | None = None,
     ) -> None:
         self.name = name
         self.monitor = monitor
         self.keyspace = keyspace = monitor_keyspace(root, name)
         keep_meaning(name, monitor, keyspace)
         migrate(name, monitor, keyspace)
-        self._join = Join(monitor, keyspace.under("join"))
+        ids = id_keyspace(monitor, keyspace)
+        self._join = Join(monitor, keyspace.under("join"), ids and ids.under("join"))
         self._summaries = Summaries(monitor, keyspace, self._join.no_changes(), period_tiers)
+        self._errors = DearestErrors(
+            monitor,
+            keyspace.under("errors"),
+            ids and ids.under("errors"),
+            self._summaries.latest_pairs,
+        )
+        self._on_pairs = on_pairs
         history, seen = self._summaries.history, self._summaries.completeness
         self._incidents = IncidentLog(name, keyspace.under("incidents"))
         self._watch = Watch(monitor, history, self._incidents, self._texts)
@@ -78,6 +98,10 @@ class Pipeline:
             self.has_news = True
         for changes in self._join.apply(events, clock, clock if watermark is None else watermark):
             self._summaries.add(changes)
+            if changes.traced:
+                self._errors.add(changes.traced)
+                if self._on_pairs:
+                    self._on_pairs(changes.traced)
             self.has_news = True
             if pause and self._join.is_in_mid_leap:
                 pause()
@@ -86,10 +110,13 @@ class Pipeline:
             self._summaries.catch_up()
             self.has_news |= self._watch.advance(self.clock)
         self._summaries.history.advance(self.clock)
+        self._errors.advance(self.clock)
+        self._errors.settle(self.watermark, self._incident_spans)
 
     def look_ahead(self, clock: int) -> None:
         """The next snapshot is at this clock, so windows can pass over what will have left them."""
         self._summaries.advance(clock)
+        self._errors.advance(clock)
 
     def interrupt(self, lost_records: int, clock: int) -> None:
         """Some records were gone before they could be read, all from before this clock."""
@@ -114,11 +141,29 @@ class Pipeline:
         ended = [incident for incident in self._incidents.all() if incident.end is not None]
         return sorted([*ended, *self._findings().open_incidents], key=lambda i: i.detected)
 
+    def window_errors(self, window: Window) -> PairList:
+        """Its dearest served errors, dearest first. export/pair_report.py spells them out."""
+        return self._errors.of_window(window, self.pair_texts())
+
+    def incident_errors(self, incident: Incident) -> PairList:
+        """Likewise, of the predictions that arrived from its onset until its end."""
+        span = incident.onset, incident.end
+        return self._errors.of_incident(incident.number, span, self.pair_texts())
+
+    def pair_texts(self) -> dict[int, str]:
+        """Of the digests of versions, slice values and origins."""
+        self._summaries.catch_up()
+        return {**self._join.origins, **self._texts()}
+
     def save(self) -> None:
+        self._errors.save()
         self._join.save()
         self._summaries.save()
         self._incidents.save()
         self.has_news = False
+
+    def _incident_spans(self) -> dict[int, Span]:
+        return {each.number: (each.onset, each.end) for each in self._incidents.all()}
 
     def _findings(self) -> Findings:
         counts = self.summaries.ledger.counts

@@ -93,6 +93,10 @@ CASES = {
         lambda: Timeline().set("evald_data_gaps_total", 1, 30),
         lambda: Timeline().set("evald_data_gaps_total", 1),
     ),
+    "EvaldPairsUnsent": (
+        lambda: Timeline().set("evald_unsent_pairs_age_seconds", lambda m: 60 * m),
+        lambda: Timeline().set("evald_unsent_pairs_age_seconds", 2).set("evald_unsent_pairs", 9000),
+    ),
     "EvaldOrphanOutcomes": (
         lambda: Timeline().set("evald_orphan_ratio", 0.9, 35),
         lambda: Timeline().set("evald_orphan_ratio", 0.9).set("evald_orphan_ratio_limit", 0.95),

@@ -50,12 +50,19 @@ def file_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--time-zone", metavar="ZONE", help="Of the periods, such as Europe/Berlin.")
 @click.option("--version", metavar="NAME", help="Periods of this version, not of all served.")
 @click.option("--slice", metavar="DIMENSION:VALUE", help="Periods of this slice alone.")
+@click.option(
+    "--pairs",
+    type=_FILE,
+    metavar="FILE",
+    help="Write every pair to a .parquet, .csv or .jsonl file.",
+)
 def replay(
     config: Path,
     predictions: tuple[Path, ...],
     outcomes: tuple[Path, ...],
     monitor: str | None,
     format_name: str,
+    pairs: Path | None,
     **period_options: str | None,
 ) -> None:
     """Evaluate files of past events: JSON Lines, CSV or Parquet."""
@@ -66,7 +73,7 @@ def replay(
     query = _query({name: text for name, text in period_options.items() if text}, format_name)
     loaded = load_config(config)
     plans = make_plans(loaded, monitor, {"predictions": predictions, "outcomes": outcomes})
-    run_replay(loaded, plans, format_name, query)
+    run_replay(loaded, plans, format_name, query, pairs)
 
 
 def _query(given: dict[str, str], format_name: str) -> PeriodQuery:

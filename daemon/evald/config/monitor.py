@@ -16,6 +16,7 @@ from evald.config.base import Name, PositiveDuration, Section, as_list
 from evald.config.costs import CostCell, listed_cells
 from evald.config.labels import label_key
 from evald.config.metrics import MetricFamilies
+from evald.config.pairs import PairOutput
 from evald.config.source import Source
 from evald.config.windows import Window
 from metrics_core import CostMatrix
@@ -64,6 +65,10 @@ class Monitor(Section):
     metrics: MetricFamilies = MetricFamilies()
     """Which families of metrics are exported."""
     alerts: Alerts = Alerts()
+    show_ids: bool = False
+    """Whether ids are stored, and shown with errors and pairs. Reading them needs no token."""
+    pairs: PairOutput | None = None
+    """Where `evald run` sends every joined pair."""
 
     @cached_property
     def all_decisions(self) -> list[str]:

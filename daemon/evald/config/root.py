@@ -53,7 +53,17 @@ class Config(Section):
                     f"monitors.{name}.wait is missing: `evald run` needs to know how long a "
                     "prediction and its outcome may wait for each other, such as 30d"
                 )
+            if monitor.pairs and self.kafka is None:
+                raise EvaldError(
+                    f"monitors.{name}.pairs names a topic, so the config needs "
+                    "kafka.bootstrap_servers"
+                )
             for stream, source in monitor.sources:
+                if monitor.pairs and monitor.pairs.topic in source.topic:
+                    raise EvaldError(
+                        f"monitors.{name}.pairs names a topic of its own {stream}, so it would "
+                        "read back what it sends"
+                    )
                 if not (source.topic or source.http):
                     raise EvaldError(
                         f"monitors.{name}.{stream} needs a `topic` or `http: true`; "

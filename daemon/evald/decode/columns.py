@@ -1,7 +1,7 @@
 """Decoded events, as plain columns that cross a process boundary at the speed of a copy.
 
-Text never travels in a column. An id is its 128-bit digest, so ids of any length cost the same and
-none is stored. A version or a slice value is its 64-bit digest, with the text beside it in `names`.
+Text never travels in a column. An id is its 128-bit digest, so ids of any length cost the same.
+A version, a slice value or an origin is its 64-bit digest. The texts go beside the columns.
 """
 
 from collections.abc import Sequence
@@ -52,6 +52,8 @@ def prediction_dtype(monitor: Monitor) -> np.dtype[np.void]:
             ("in_sample", "?"),
             ("implied", "?"),  # the decision was not given, and follows from the scores
             ("positional", "?"),  # the scores came as a list, which names no class
+            ("origin", "<u8"),
+            ("position", "<i8"),  # the record's offset, line, or place in its request
             ("slices", "<u8", (len(monitor.slices),)),
         ]
     )
@@ -76,6 +78,8 @@ class Events:
     # By stream: records that hold nothing for this source, such as those that `where` passes over.
     skipped: dict[str, int] = field(default_factory=dict)
     mistimed: int = 0  # records whose timestamp was missing or not believed
+    origins: dict[int, str] = field(default_factory=dict)
+    ids: dict[bytes, str] = field(default_factory=dict)  # only with `show_ids`
 
     @classmethod
     def none(cls, monitor: Monitor) -> Self:
@@ -91,6 +95,8 @@ class Events:
             [rejection for part in parts for rejection in part.rejections],
             {stream: sum(part.skipped.get(stream, 0) for part in parts) for stream in streams},
             sum(part.mistimed for part in parts),
+            {digest: text for part in parts for digest, text in part.origins.items()},
+            {digest: text for part in parts for digest, text in part.ids.items()},
         )
 
     @property

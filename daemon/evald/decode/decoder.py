@@ -16,7 +16,7 @@ from evald.config.registry import SchemaRegistry
 from evald.config.source import Source
 from evald.decode.columns import NO_LABEL, OUTCOME, Events, Rows
 from evald.decode.fields import Fields, Mask
-from evald.decode.identity import fill_ids
+from evald.decode.identity import fill_ids, fill_origins
 from evald.decode.messages import MessageReader
 from evald.decode.outcomes import fill_outcomes
 from evald.decode.plan import Plan
@@ -101,17 +101,18 @@ class Decoder:
         # A client that resends over HTTP would get a new id each time, and be counted twice.
         needs_id = self._is_request(records) or not plan.has_inline_labels
         fields.refuse_missing_columns()
-        fill_ids(rows, fields, records, is_optional=not needs_id)
+        ids = fill_ids(rows, fields, records, not needs_id, keeps_texts=monitor.show_ids)
         fill_times(rows, fields, records, now)
 
         if self._stream == "outcomes":
             rows["corrects_only"] = self._source.corrects_only
             used = fill_outcomes(rows, fields, plan) & fields.sound()
-            return Events(none.predictions, _only(rows, used)), used
+            return Events(none.predictions, _only(rows, used), ids=ids), used
         names = fill_predictions(rows, fields, monitor, plan)
         rows["label"] = fields.labels("label", plan.classes) if plan.has_inline_labels else NO_LABEL
         used = fields.sound()
-        return Events(_only(rows, used), none.outcomes, names), used
+        origins = fill_origins(rows, fields, records)
+        return Events(_only(rows, used), none.outcomes, names, origins=origins, ids=ids), used
 
     def _rejections(self, records: Records, refusals: list[Refusal]) -> Iterator[Rejection]:
         for place, of_record in groupby(refusals, lambda refusal: refusal.place):

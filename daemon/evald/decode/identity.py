@@ -1,16 +1,19 @@
-"""The id that every event has."""
+"""The id that every event has, and the record that a prediction came in."""
 
 import numpy as np
 
-from evald.decode.columns import Rows, id_digest
+from evald.decode.columns import Rows, id_digest, name_digest
 from evald.decode.fields import Fields
 from evald.decode.ids import NO_VALUE, id_texts
 from evald.records import Records
 
 
-def fill_ids(rows: Rows, fields: Fields, records: Records, is_optional: bool) -> None:
+def fill_ids(
+    rows: Rows, fields: Fields, records: Records, is_optional: bool, keeps_texts: bool
+) -> dict[bytes, str]:
+    """Returns the text of the ids that the records gave, by digest, if that is to be kept."""
     values = fields.values("id") or [None] * len(fields)
-    texts = fields.sift("id", id_texts(values), None)
+    given = texts = fields.sift("id", id_texts(values), None)
     if not all(texts):
         if not is_optional:
             is_missing = np.array([text is None for text in texts])
@@ -26,3 +29,19 @@ def fill_ids(rows: Rows, fields: Fields, records: Records, is_optional: bool) ->
             )
         ]
     rows["id"] = np.frombuffer(b"".join(map(id_digest, texts)), "V16")
+    if not keeps_texts:
+        return {}
+    return {digest: text for digest, text in zip(rows["id"].tolist(), given, strict=True) if text}
+
+
+def fill_origins(rows: Rows, fields: Fields, records: Records) -> dict[int, str]:
+    """Returns the text of the digest that it used."""
+    origin = records.origin.encode(errors="backslashreplace").decode()  # a file's name may need it
+    rows["origin"] = digest = name_digest(origin)
+    positions = records.positions
+    if isinstance(positions, range):  # NumPy would read it one number at a time
+        column = np.arange(positions.start, positions.stop, positions.step)
+    else:
+        column = np.asarray(positions, np.int64)
+    rows["position"] = column[fields.places]
+    return {digest: origin}

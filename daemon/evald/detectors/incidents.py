@@ -38,6 +38,7 @@ class Incident:
     end: int | None = None
     is_accepted: bool = False  # it ended by lasting so long that it became the usual
     blame: Blame = field(default_factory=Blame)
+    number: int = 0  # the log gives it, and never to another
 
 
 class IncidentLog:
@@ -63,7 +64,7 @@ class IncidentLog:
         return next((incident for incident in self.of(*kinds) if incident.end is None), None)
 
     def open(self, incident: Incident) -> None:
-        number = max(self._numbered, default=-1) + 1
+        incident.number = number = max(self._numbered, default=0) + 1
         self._numbered[number] = incident
         self._store(number)
         if len(self._numbered) > _KEPT:
@@ -75,7 +76,7 @@ class IncidentLog:
 
     def close(self, incident: Incident, end: int) -> None:
         incident.end = end
-        self._store(next(n for n, each in self._numbered.items() if each is incident))
+        self._store(incident.number)
         how = "became the usual" if incident.is_accepted else "ended"
         log.warning("%s: %s %s at %s", self._name, _title(incident), how, format_instant(end))
 

@@ -14,6 +14,7 @@ def incident_report(incidents: Iterable[Incident]) -> list[dict[str, Any]]:
 def _row(incident: Incident) -> dict[str, Any]:
     blame = incident.blame
     return {
+        "number": incident.number,
         "kind": incident.kind,
         "onset": format_instant(incident.onset),
         "detected": format_instant(incident.detected),

@@ -112,6 +112,19 @@ class Paired(Predicted):
 
 
 @dataclass(frozen=True)
+class Traced(Paired):
+    """Pairs with the way back to their predictions' records."""
+
+    origin: Names  # the digest of a partition or file, or 0 if that is not known
+    position: Ints
+    id: NDArray[Any]  # (rows, 1) of text or None; without `show_ids`, (rows, 0)
+
+    def ids(self) -> list[str | None]:
+        texts: list[str | None] = self.id[:, 0].tolist()
+        return texts
+
+
+@dataclass(frozen=True)
 class Waits(Happenings):
     """Predictions that stop waiting (-1), or that wait again after a take-back (1)."""
 
@@ -142,16 +155,18 @@ class Changes:
     outcomes: Happenings  # those that were news: not repeated, stale or ignored
     orphans: Orphans
     conflicts: Happenings
+    # `pairs` again, less the censored. It may hold ids, so it is not one of the tables to be logged.
+    traced: Traced | None = None
 
     def __len__(self) -> int:
         return sum(map(len, self.tables().values()))
 
     def tables(self) -> dict[str, Happenings]:
-        return {name: rows for name, rows in vars(self).items() if isinstance(rows, Happenings)}
+        return {name: vars(self)[name] for name in _TABLE_TYPES}
 
     @classmethod
     def table_types(cls) -> dict[str, Any]:
-        return {f.name: f.type for f in fields(cls)[3:]}
+        return _TABLE_TYPES
 
     @classmethod
     def in_order(cls, parts: Sequence[Self]) -> Self:
@@ -166,4 +181,9 @@ class Changes:
         counts = Counter[tuple[str, ...]]()
         for part in parts:
             counts.update(part.counts)
+        traced = [part.traced for part in parts if part.traced is not None]
+        tables["traced"] = Traced.in_order(traced) if traced else None
         return cls(max(part.clock for part in parts), names, counts, **tables)
+
+
+_TABLE_TYPES = {field.name: field.type for field in fields(Changes)[3:-1]}

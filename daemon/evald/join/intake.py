@@ -47,8 +47,10 @@ def held_predictions(
     rows["age"] = arrival - source["time"]
     for name in ("has_time", "shadow", "in_sample", "positional", "implied"):
         rows[name] = source[name]
-    for name in ("version", "label", "decision", "weight", "scores"):
+    for name in ("version", "label", "decision", "weight", "scores", "position"):
         rows[name] = source[name]
+    layout.origins.admit(events.origins)
+    rows["origin"] = layout.origins.codes(source["origin"])
     _copy_amounts(source, rows)
     for column, name in enumerate(monitor.slices):
         rows[slice_column(name)] = source["slices"][:, column]

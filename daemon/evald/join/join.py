@@ -13,6 +13,7 @@ from evald.decode.columns import Events, Rows
 from evald.join.changes import Changes
 from evald.join.entry import LatestEntry, entry_type
 from evald.join.expiry import ExpiryQueue
+from evald.join.id_texts import IdTexts
 from evald.join.intake import Arrivals, held_outcomes, held_predictions
 from evald.join.journal import Journal
 from evald.join.labels import resolve_labels
@@ -28,7 +29,10 @@ _FOR_EVER = 2**61
 
 
 class Join:
-    def __init__(self, monitor: Monitor, keyspace: Keyspace) -> None:
+    """Pairs carry the text of their ids only if it is given `ids`, a place to store that."""
+
+    def __init__(self, monitor: Monitor, keyspace: Keyspace, ids: Keyspace | None = None) -> None:
+        self._ids = ids and IdTexts(monitor, ids)
         self._keyspace = keyspace
         self._monitor = monitor
         self._entries = keyspace.under("ids")
@@ -43,6 +47,11 @@ class Join:
         self._names: Mapping[int, str] = keyspace.get("names", {})
 
     @property
+    def origins(self) -> Mapping[int, str]:
+        """The text of the digests of all origins so far."""
+        return self._layout.origins.texts
+
+    @property
     def is_in_mid_leap(self) -> bool:
         return self._reached < self.clock or bool(self._due(self.watermark, 1).size)
 
@@ -50,6 +59,8 @@ class Join:
         """One batch of changes for each stride. State may be saved after any of them."""
         earliest, self.clock = self.clock, max(self.clock, clock)
         self.watermark = max(self.watermark, watermark)
+        if self._ids:
+            self._ids.bring(events.ids, bool(self._predictions or self._outcomes))
         if len(events.predictions):
             self._names = {**self._names, **events.names} if self._predictions else events.names
             self._predictions += held_predictions(
@@ -76,6 +87,8 @@ class Join:
                 name, {key: column.tobytes() for key, column in vars(ahead).items()}
             )
         self._queue.save()
+        if self._ids:
+            self._ids.save([*self._predictions.ids.tolist(), *self._outcomes.ids.tolist()])
         columns = ["version", *map(slice_column, self._monitor.slices)]
         digests = {digest for name in columns for digest in self._predictions.rows[name].tolist()}
         self._keyspace.update(
@@ -92,7 +105,14 @@ class Join:
         deadlines = np.maximum(due["arrival"] + self._wait, self._reached)
         self._reached = until
         steps = Steps(predictions, outcomes, due, deadlines, self._layout)
-        return resolve_labels(self._take(steps), steps, self._monitor, self._names, until)
+        journal = self._take(steps)
+        if not self._ids:
+            return resolve_labels(journal, steps, self._monitor, self._names, until)
+        self._ids.hold(predictions.ids.tolist())
+        changes = resolve_labels(journal, steps, self._monitor, self._names, until, self._ids)
+        entries, prefix = self._entries.staged, self._entries.prefix
+        self._ids.release(d for d in due["id"].tolist() if not entries[prefix + d])
+        return changes
 
     def _due(self, clock: int, most: int) -> Rows:
         return self._queue.peek(clock - self._wait, most)

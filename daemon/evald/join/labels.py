@@ -10,14 +10,18 @@ import numpy as np
 from evald.config.monitor import Monitor
 from evald.decode.columns import NO_LABEL, Rows
 from evald.join.changes import (
+    Bools,
     Censoring,
     Changes,
     Happenings,
+    Ints,
     Orphans,
     Paired,
     Predicted,
+    Traced,
     Waits,
 )
+from evald.join.id_texts import IdTexts
 from evald.join.journal import Journal
 from evald.join.rows import Served, slice_column
 from evald.join.steps import Steps
@@ -32,10 +36,16 @@ class _Met(NamedTuple):
 
     pairs: Paired
     rows: Rows
+    steps: Ints
 
 
 def resolve_labels(
-    journal: Journal, steps: Steps, monitor: Monitor, names: Mapping[int, str], clock: int
+    journal: Journal,
+    steps: Steps,
+    monitor: Monitor,
+    names: Mapping[int, str],
+    clock: int,
+    ids: IdTexts | None = None,
 ) -> Changes:
     rows = np.frombuffer(b"".join(journal.predicted), steps.layout.prediction)
     predictions = _predicted(rows, monitor).where(~rows["in_sample"])
@@ -45,7 +55,8 @@ def resolve_labels(
 
     # A label that turns up after a decision that hides the truth is no fair sample of it.
     paired = labelled.pairs
-    reports = paired.where((paired.actual != NO_LABEL) & (paired.censoring != Censoring.CENSORED))
+    is_report = (paired.actual != NO_LABEL) & (paired.censoring != Censoring.CENSORED)
+    reports = paired.where(is_report)
     if monitor.default_index is not None:
         pairs = _settled(expired.pairs, monitor.default_index)
     elif monitor.unobserved:
@@ -53,6 +64,11 @@ def resolve_labels(
         pairs = Paired.in_order([Paired.unlabelled(censored), reports])
     else:
         pairs = reports
+    if monitor.default_index is None:
+        traced = _traced(reports, labelled, is_report, steps, ids)
+    else:
+        is_seen = pairs.censoring != Censoring.CENSORED
+        traced = _traced(pairs.where(is_seen), expired, is_seen, steps, ids)
 
     orphaned, arrivals, signs = np.array(journal.orphans, np.int64).reshape(-1, 3).T
     counts = _counts(journal, labelled, alone, monitor)
@@ -73,7 +89,18 @@ def resolve_labels(
         outcomes=Happenings(steps.now[is_news]),
         orphans=Orphans(steps.now[orphaned], arrivals, signs),
         conflicts=Happenings(steps.now[journal.conflict_steps]),
+        traced=traced,
     )
+
+
+def _traced(pairs: Paired, met: _Met, chosen: Bools, steps: Steps, ids: IdTexts | None) -> Traced:
+    """`pairs` are the chosen ones of those that met."""
+    rows = met.rows["prediction"]
+    texts = np.empty((len(pairs), int(ids is not None)), object)
+    if ids is not None:
+        texts[:, 0] = ids.of(steps.ids(met.steps[chosen]))
+    origin = steps.layout.origins.digests[rows["origin"][chosen]]
+    return Traced(**vars(pairs), origin=origin, position=rows["position"][chosen], id=texts)
 
 
 def _counts(
@@ -144,4 +171,4 @@ def _met(packed: list[bytes], signed_steps: list[int], steps: Steps, monitor: Mo
         identity=steps.identities(step),
         actual=outcome["label"].astype(np.int64),
     )
-    return _Met(pairs, rows)
+    return _Met(pairs, rows, step)

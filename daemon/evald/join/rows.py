@@ -16,6 +16,7 @@ import numpy as np
 from evald.config.monitor import Monitor
 from evald.decode.columns import NO_LABEL, Rows
 from evald.errors import EvaldError
+from evald.join.origins import OriginTable
 from evald.state.keyspace import Keyspace
 from evald.times import NO_TIME
 
@@ -49,6 +50,8 @@ _HEAD = np.dtype(
         ("in_sample", "?"),
         ("positional", "?"),
         ("implied", "?"),
+        ("origin", "<u2"),  # a code of the OriginTable
+        ("position", "<i8"),
         ("label", "<i2"),  # of the prediction's own record
         ("decision", "<i2"),
         ("weight", "<f8"),
@@ -136,6 +139,7 @@ class Layout:
                 raise EvaldError(f"`slices` has had {len(known)} forms: go back to one of them")
             known.append(monitor.slices)
             keyspace.put("layouts", known)
+        self.origins = OriginTable(keyspace)
         self.dtypes = [_dtype(monitor.score_columns, dimensions) for dimensions in known]
         self.number = known.index(monitor.slices)
         self.prediction = self.dtypes[self.number]

@@ -56,6 +56,10 @@ class Steps:
     def are_outcomes(self) -> NDArray[np.bool_]:
         return np.asarray((self._kinds != PREDICT) & (self._kinds != EXPIRE))
 
+    def ids(self, steps: NDArray[np.int64]) -> list[bytes]:
+        listed: list[bytes] = self._ids[steps].tolist()
+        return listed
+
     def identities(self, steps: NDArray[np.int64]) -> NDArray[np.int64]:
         """Half of each one's id."""
         return self._ids.view("<i8")[2 * steps]

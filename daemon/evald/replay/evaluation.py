@@ -1,7 +1,7 @@
 """Driving one monitor's pipeline through events that are all known."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,7 +19,7 @@ from evald.replay.diagnosis import refuse_reused_ids
 from evald.replay.timeline import MOST_STEPS, Timeline
 from evald.snapshot import MonitorSnapshot
 from evald.state.keyspace import Keyspace
-from evald.state.store import MemoryStore, Store
+from evald.state.store import MemoryStore
 from evald.summaries.history.series import Tier
 from evald.times import DAY, NO_TIME
 
@@ -44,7 +44,7 @@ class Replay:
         self.events = events
         self.timeline = Timeline(events)
         self._advance = advance
-        self._is_on_disk = len(events) > EVENTS_IN_MEMORY
+        self.is_on_disk = len(events) > EVENTS_IN_MEMORY
         self._final: MonitorSnapshot | None = None
 
     def snapshots(self, steps: Iterable[int]) -> Iterator[MonitorSnapshot]:
@@ -73,9 +73,8 @@ class Replay:
 
     @contextmanager
     def _pipeline(self, period_tiers: tuple[Tier, ...]) -> Iterator[Pipeline]:
-        with ExitStack() as stack:
-            store = _temporary_store(stack) if self._is_on_disk else MemoryStore()
-            yield Pipeline(self.name, self.monitor, Keyspace(store), period_tiers)
+        with scratch_keyspace(self.is_on_disk) as root:
+            yield Pipeline(self.name, self.monitor, root, period_tiers)
 
     def _run(self, pipeline: Pipeline, steps: Iterable[int]) -> Iterator[MonitorSnapshot]:
         uncommitted = 0
@@ -85,7 +84,7 @@ class Replay:
                 pipeline.apply(events, clock)
                 self._advance(len(events))
                 uncommitted += len(events)
-                if self._is_on_disk and uncommitted >= _EVENTS_PER_COMMIT:
+                if self.is_on_disk and uncommitted >= _EVENTS_PER_COMMIT:
                     pipeline.save()
                     pipeline.keyspace.commit()
                     uncommitted = 0
@@ -98,8 +97,12 @@ def _with_window(monitor: Monitor, window: Window) -> Monitor:
     return monitor.model_copy(update={"windows": [*monitor.windows, window]})
 
 
-def _temporary_store(stack: ExitStack) -> Store:
+@contextmanager
+def scratch_keyspace(is_on_disk: bool) -> Iterator[Keyspace]:
+    if not is_on_disk:
+        yield Keyspace(MemoryStore())
+        return
     from evald.state.rocks import RocksStore  # most replays never load RocksDB
 
-    folder = stack.enter_context(TemporaryDirectory(prefix="evald-replay-"))
-    return stack.enter_context(RocksStore(Path(folder)))
+    with TemporaryDirectory(prefix="evald-replay-") as folder, RocksStore(Path(folder)) as store:
+        yield Keyspace(store)

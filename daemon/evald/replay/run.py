@@ -2,25 +2,34 @@
 
 import sys
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from evald.config.root import Config
 from evald.errors import EvaldError
+from evald.export.pair_file import write_pairs
 from evald.export.terminal import printable
 from evald.gauges.period_query import PeriodQuery
 from evald.replay.decoding import decode_files
 from evald.replay.diagnosis import misspellings, rejection_summary, why_no_pairs
 from evald.replay.evaluation import Replay
 from evald.replay.output import FORMATS
+from evald.replay.pairs import plan_with_ids, replayed_pairs
 from evald.replay.plan import ReplayPlan
 from evald.replay.progress import progress_bar
 
 
 def run_replay(
-    config: Config, plans: Sequence[ReplayPlan], format_name: str, query: PeriodQuery
+    config: Config,
+    plans: Sequence[ReplayPlan],
+    format_name: str,
+    query: PeriodQuery,
+    pairs_file: Path | None = None,
 ) -> None:
+    # Only the file gets the ids: a report has them if the monitor itself says `show_ids`.
+    to_decode = [plan_with_ids(plans, pairs_file)] if pairs_file else plans
     paths = [given.path for plan in plans for given in plan.inputs]
     with progress_bar("Reading", sum(p.stat().st_size for p in paths if p.is_file())) as advance:
-        read = [decode_files(plan, advance) for plan in plans]
+        read = [decode_files(plan, advance) for plan in to_decode]
     for events, never_found in read:
         notes = [line for file in never_found.items() for line in misspellings(*file)]
         for line in [*rejection_summary(events.rejections), *notes]:
@@ -48,6 +57,9 @@ def run_replay(
     ]
     if failures:
         raise EvaldError("\n".join(failures))
+    if pairs_file:
+        with progress_bar("Writing pairs", len(decoded[0])) as advance:
+            write_pairs(pairs_file, runs[0].monitor, replayed_pairs(runs[0], advance))
 
 
 def _write(pieces: Iterator[str]) -> None:

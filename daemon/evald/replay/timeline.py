@@ -1,6 +1,7 @@
 """Events in the order of their times, handed out up to a moving clock."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,13 +67,15 @@ class Timeline:
         self._given += count
         events = self._events
         # Rejections have no time, so they go with the first batch only.
-        self._events = Events(events.predictions, events.outcomes, events.names)
+        self._events = replace(events, rejections=[], skipped={})
         return Events(
             events.predictions.take(predictions),
             events.outcomes.take(outcomes),
             events.names,
             events.rejections,
             events.skipped,
+            origins=events.origins,
+            ids=events.ids,
         )
 
 

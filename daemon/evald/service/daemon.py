@@ -75,7 +75,7 @@ class Daemon:
         self._fed = feed.monitors if feed else frozenset()
         self._takes_http = any(s.http for m in config.monitors.values() for _, s in m.sources)
         self._monitors = {
-            name: Monitoring(name, monitor, self._root, has_feed=name in self._fed)
+            name: Monitoring(name, monitor, self._root, name in self._fed, config.kafka)
             for name, monitor in config.monitors.items()
         }
         self._unacknowledged: list[Future[None]] = []
@@ -111,10 +111,11 @@ class Daemon:
 
     def _take_input(self) -> None:
         self.pulse.beat()
+        is_busy = self.queries or any(m.has_pairs_to_ship for m in self._monitors.values())
         if self._feed is None:
-            self.inbox.wait(_HTTP_LATENCY_SECONDS if self.queries else _IDLE_SECONDS)
+            self.inbox.wait(_HTTP_LATENCY_SECONDS if is_busy else _IDLE_SECONDS)
         elif delivery := self._feed.poll(
-            _HTTP_LATENCY_SECONDS if self._takes_http or self.queries else _IDLE_SECONDS
+            _HTTP_LATENCY_SECONDS if self._takes_http or is_busy else _IDLE_SECONDS
         ):
             monitor = self._monitors[delivery.monitor]
             monitor.note(delivery)
@@ -136,6 +137,8 @@ class Daemon:
         answer, is_full = self.queries.are_due, len(self._root.staged) >= _CHECKPOINT_WRITES
         if publish or answer or is_full or self._unacknowledged:
             self._checkpoint(with_clocks=publish)
+        for monitor in self._monitors.values():
+            monitor.ship()
         if publish:
             started = time.monotonic()
             self.latest = self._snapshot()
@@ -162,6 +165,8 @@ class Daemon:
                 monitor.save()
         self._root.put("saved_at", wall_clock())
         self._root.commit()
+        for monitor in self._monitors.values():
+            monitor.committed()
         self.pulse.beat()
 
     def _snapshot(self) -> Snapshot:

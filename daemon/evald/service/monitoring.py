@@ -6,10 +6,13 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 
+from evald.config.kafka import Kafka
 from evald.config.monitor import Monitor
 from evald.decode.columns import Events
 from evald.feed import Bookmark, Delivery
-from evald.pipeline import Pipeline
+from evald.pipeline import Pipeline, monitor_keyspace
+from evald.service.outbox import Outbox, discard_outbox
+from evald.service.shipping import Shipping
 from evald.snapshot import MonitorSnapshot, Rejection, Sample
 from evald.state.keyspace import Keyspace
 from evald.times import NO_TIME, format_instant
@@ -20,10 +23,20 @@ _LOG_EVERY_SECONDS = 60
 
 
 class Monitoring:
-    def __init__(self, name: str, monitor: Monitor, root: Keyspace, has_feed: bool) -> None:
+    def __init__(
+        self, name: str, monitor: Monitor, root: Keyspace, has_feed: bool, kafka: Kafka | None
+    ) -> None:
         self.name = name
         self.no_events = Events.none(monitor)
-        self.pipeline = Pipeline(name, monitor, root)
+        keyspace = monitor_keyspace(root, name)
+        self._shipping: Shipping | None = None
+        if monitor.pairs and kafka:
+            outbox = Outbox(monitor, keyspace)
+            self.pipeline = Pipeline(name, monitor, root, on_pairs=outbox.add)
+            self._shipping = Shipping(name, outbox, kafka, monitor.pairs.topic)
+        else:
+            self.pipeline = Pipeline(name, monitor, root)
+            discard_outbox(keyspace)
         self._positions = self.pipeline.keyspace.get("positions", {})
         self._watermark: int | None = None
         self._health: list[Sample] = []
@@ -58,10 +71,25 @@ class Monitoring:
     def save(self) -> None:
         self.pipeline.save()
         self.pipeline.keyspace.update("positions", self._positions)
+        if self._shipping:
+            self._shipping.outbox.save()
+
+    def committed(self) -> None:
+        if self._shipping:
+            self._shipping.outbox.committed()
+
+    def ship(self) -> None:
+        if self._shipping:
+            self.pipeline.has_news |= self._shipping.take_turn(self.pipeline.pair_texts)
+
+    @property
+    def has_pairs_to_ship(self) -> bool:
+        return self._shipping is not None and self._shipping.outbox.is_ready
 
     def snapshot(self) -> MonitorSnapshot:
         snapshot = self.pipeline.snapshot()
-        return replace(snapshot, samples=snapshot.samples + self._health)
+        shipping = self._shipping.samples() if self._shipping else []
+        return replace(snapshot, samples=snapshot.samples + self._health + shipping)
 
     def _log(self, rejections: list[Rejection]) -> None:
         now = time.monotonic()

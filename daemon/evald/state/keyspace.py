@@ -52,6 +52,11 @@ class Keyspace:
         """Deletes all that the last checkpoint left under this prefix."""
         self.staged.update(dict.fromkeys(key for key, _ in self.store.scan(self.prefix)))
 
+    def erase(self) -> None:
+        """Likewise, but at once, however much there is, and from the store's files too."""
+        if any(self.store.scan(self.prefix)):
+            self.store.erase(self.prefix)
+
     def commit(self) -> None:
         self.store.write(self.staged)
         self.staged.clear()

@@ -78,8 +78,11 @@ class RocksStore:
     def erase(self, prefix: bytes) -> None:
         """Deletes every key with this prefix at once, however many there are."""
         batch = rocksdict.WriteBatch(raw_mode=True)
-        batch.delete_range(prefix, prefix[:-1] + bytes([prefix[-1] + 1]))
+        batch.delete_range(prefix, end := prefix[:-1] + bytes([prefix[-1] + 1]))
         self._commit(batch)
+        with self._translated("cannot be written"):  # until then, the values are still in the files
+            self._db.flush()
+            self._db.compact_range(prefix, end)
 
     def size_bytes(self) -> int:
         total = 0

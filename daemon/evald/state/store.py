@@ -16,6 +16,9 @@ class Store(Protocol):
     def write(self, changes: Mapping[bytes, bytes | None]) -> None:
         """All or nothing, and durable on return. None deletes."""
 
+    def erase(self, prefix: bytes) -> None:
+        """Deletes every key with this prefix, and leaves none of their values in the files."""
+
     def size_bytes(self) -> int:
         """On disk."""
 
@@ -36,6 +39,9 @@ class MemoryStore:
                 self._values.pop(key, None)
             else:
                 self._values[key] = value
+
+    def erase(self, prefix: bytes) -> None:
+        self.write({key: None for key, _ in self.scan(prefix)})
 
     def size_bytes(self) -> int:
         return 0

@@ -4,7 +4,7 @@ What it holds never depends on how the stream was cut into batches, nor on a res
 batches are gathered, and added in when something is read.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -27,6 +27,7 @@ from evald.summaries.names import POOL, UNNAMED, NameTable
 from evald.summaries.scorecard import Scorecard
 from evald.summaries.volume import UNLABELLED, PredictionCounts
 from evald.summaries.windows.grid import WindowGrid
+from evald.summaries.windows.latest import CountWindow
 from evald.summaries.windows.window import S
 from evald.times import DAY, MINUTE, NO_TIME
 
@@ -77,6 +78,7 @@ class Summaries:
         self._unadded = list(self._log.stored())
 
     def add(self, changes: Changes) -> None:
+        changes = replace(changes, traced=None)  # no sum needs it
         self.ledger.record(changes)
         self.completeness.record(changes)
         self._log.add(changes)
@@ -99,6 +101,13 @@ class Summaries:
             self.activity.record(changes)
         for grid in self._grids:
             grid.advance(self.clock)
+
+    def latest_pairs(self, window: Window, with_spares: bool) -> Iterator[Paired]:
+        """Those of a count window, version by version."""
+        self.catch_up()
+        for version in self.scorecards.occupied():
+            if isinstance(own := self.scorecards.at(version, window), CountWindow):
+                yield from own.pairs(with_spares)
 
     def save(self) -> None:
         self.ledger.save()

@@ -12,13 +12,16 @@ from starlette.routing import Route
 from evald.config.root import Config
 from evald.export import spreadsheet
 from evald.export.incident_report import incident_report
+from evald.export.pair_report import csv_cells, csv_header, error_columns, error_rows
 from evald.export.period_report import csv_report, json_rows
 from evald.gauges.calendar import PeriodError
 from evald.gauges.period_query import PARAMETERS, PeriodQuery
 from evald.gauges.periods import periods
+from evald.pipeline import Pipeline
 from evald.service.inbox import StoppedError
 from evald.service.queries import BusyError, Piece, Queries, Question
 from evald.service.web.readings import respond
+from evald.summaries.pair_records import PairList
 
 _RETRY = {"Retry-After": "1"}
 
@@ -32,7 +35,27 @@ class StoredReadings:
         return [
             Route("/v1/{monitor}/history", self._history),
             Route("/v1/{monitor}/incidents", self._incidents),
+            Route("/v1/{monitor}/errors", self._errors),
         ]
+
+    async def _errors(self, request: Request) -> Response:
+        name, given = self._monitor(request), request.query_params
+        monitor, as_csv = self._config.monitors[name], _wants_csv(request, ["window", "incident"])
+        if ("window" in given) == ("incident" in given):
+            raise HTTPException(400, "give either `window` or `incident`")
+        if "window" in given:
+            windows = {window.name: window for window in monitor.windows}
+            if (window := windows.get(given["window"])) is None:
+                known = ", ".join(windows)
+                raise HTTPException(400, f"there is no window {given['window']!r}, only {known}")
+            [errors] = await self._ask(name, lambda own, _: [own.window_errors(window)])
+        else:
+            [errors] = await self._ask(name, lambda own, _: [_of_incident(own, given["incident"])])
+        rows = error_rows(errors)
+        if as_csv:
+            cells = [csv_header(error_columns(monitor), monitor), *csv_cells(rows)]
+            return respond(spreadsheet.csv_text(cells), spreadsheet.CONTENT_TYPE)
+        return respond(json.dumps({"monitor": name, "errors": rows}), "application/json")
 
     async def _incidents(self, request: Request) -> Response:
         name = self._monitor(request)
@@ -72,6 +95,13 @@ class StoredReadings:
             raise HTTPException(429, str(error), _RETRY) from error
         except StoppedError as error:
             raise HTTPException(503, str(error), _RETRY) from error
+
+
+def _of_incident(pipeline: Pipeline, number: str) -> PairList:
+    for incident in pipeline.incidents():
+        if str(incident.number) == number:
+            return pipeline.incident_errors(incident)
+    raise HTTPException(404, f"there is no incident {number!r}")
 
 
 def _wants_csv(request: Request, parameters: Collection[str]) -> bool:

@@ -29,6 +29,12 @@ class CountWindow(Generic[S]):
     def is_empty(self) -> bool:
         return self._kept is None or not len(self._kept)
 
+    def pairs(self, with_spares: bool) -> list[Paired]:
+        """In one part, or none."""
+        if self._kept is None:
+            return []
+        return [self._kept if with_spares else self._kept[-self._size :]]
+
     def count_since(self, date: int) -> int:
         return 0 if self._kept is None else int(np.count_nonzero(self._kept.date >= date))
 

@@ -1,0 +1,42 @@
+"""Every pair of a replay. It takes a pass of its own through the join, with no summaries."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from evald.errors import EvaldError
+from evald.export.pair_file import SUFFIXES
+from evald.join.join import Join
+from evald.replay.evaluation import Replay, scratch_keyspace
+from evald.replay.plan import ReplayPlan
+from evald.replay.timeline import Timeline
+from evald.summaries.pair_records import PairList, as_records
+
+
+def plan_with_ids(plans: Sequence[ReplayPlan], path: Path) -> ReplayPlan:
+    """The one plan, set to decode the text of ids. It refuses now what would fail after the work."""
+    if len(plans) > 1:
+        choices = " or ".join(plan.name for plan in plans)
+        raise EvaldError(f"say whose pairs to write, with --monitor {choices}")
+    if path.suffix.lower() not in SUFFIXES:
+        raise EvaldError(f"the name after --pairs must end in one of {', '.join(SUFFIXES)}")
+    if not path.parent.is_dir():
+        raise EvaldError(f"cannot write {path}: there is no folder {path.parent}")
+    [plan] = plans
+    if path.exists() and any(i.path.exists() and path.samefile(i.path) for i in plan.inputs):
+        raise EvaldError(f"--pairs would overwrite {path}, which is being replayed")
+    return replace(plan, monitor=plan.monitor.model_copy(update={"show_ids": True}))
+
+
+def replayed_pairs(run: Replay, advance: Callable[[float], None]) -> Iterator[PairList]:
+    monitor, timeline = run.monitor, Timeline(run.events)
+    texts = run.events.origins | run.events.names
+    with scratch_keyspace(run.is_on_disk) as keyspace:
+        join = Join(monitor, keyspace.under("join"), keyspace.under("id_texts"))
+        for events, clock in timeline.until(timeline.last):
+            for changes in join.apply(events, clock, clock):
+                if pairs := changes.traced:
+                    yield PairList(monitor, as_records(pairs, monitor), pairs.ids(), texts)
+            advance(len(events))
+            if run.is_on_disk:
+                keyspace.commit()

@@ -1,0 +1,85 @@
+"""Takes a monitor's pairs from its outbox to its topic. A thread waits on Kafka, never the loop."""
+
+import json
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
+from queue import SimpleQueue
+
+from evald.clock import wall_clock
+from evald.config.kafka import Kafka
+from evald.errors import EvaldError
+from evald.export.pair_report import pair_rows
+from evald.gauges import catalog
+from evald.service.outbox import Outbox, Shipment
+from evald.snapshot import Sample
+from evald.times import SECOND
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 2
+_LOG_EVERY_SECONDS = 60
+
+
+class Shipping:
+    """One shipment is under way at a time, and is tried until it succeeds, so order is kept."""
+
+    def __init__(self, name: str, outbox: Outbox, kafka: Kafka, topic: str) -> None:
+        from evald.kafka.sending import (
+            TopicWriter,
+        )  # a daemon without Kafka never loads its library
+
+        self.outbox = outbox
+        self._name = name
+        self._writer = TopicWriter(kafka, topic)
+        self._orders = SimpleQueue[tuple[Shipment, Future[Shipment]]]()
+        self._under_way: Future[Shipment] | None = None
+        self._log_at = 0.0
+        # It may be waiting on a dead broker at the exit, and what it has is in the outbox too.
+        threading.Thread(target=self._work, name=f"pairs of {name}", daemon=True).start()
+
+    def take_turn(self, texts: Callable[[], Mapping[int, str]]) -> bool:
+        """Returns whether the outbox has changed."""
+        is_sent = False
+        if self._under_way is not None and self._under_way.done():
+            self.outbox.remove(self._under_way.result())
+            self._under_way, is_sent = None, True
+        if self._under_way is None and self.outbox.is_ready:
+            self._under_way = Future()
+            self._orders.put((self.outbox.oldest(texts()), self._under_way))
+        return is_sent
+
+    def samples(self) -> list[Sample]:
+        since = self.outbox.waiting_since
+        age = 0 if since is None else max(0, wall_clock() - since) / SECOND
+        return [catalog.UNSENT.sample(self.outbox.unsent), catalog.UNSENT_AGE.sample(age)]
+
+    def _work(self) -> None:
+        while True:
+            shipment, done = self._orders.get()
+            try:
+                self._send(list(_messages(self._name, shipment)))
+                done.set_result(shipment)
+            except Exception as error:  # a fault of evald's own, which the loop must hear of
+                done.set_exception(error)
+
+    def _send(self, messages: list[tuple[bytes, bytes]]) -> None:
+        while True:
+            try:
+                return self._writer.send(messages)
+            except EvaldError as error:
+                if time.monotonic() >= self._log_at:
+                    self._log_at = time.monotonic() + _LOG_EVERY_SECONDS
+                    log.warning("%s: its pairs wait on disk: %s", self._name, error)
+            time.sleep(_RETRY_SECONDS)
+
+
+def _messages(name: str, shipment: Shipment) -> Iterator[tuple[bytes, bytes]]:
+    """The key comes from the id's digest, so a take-back follows its pair in one partition."""
+    head = {"monitor": name, "series": shipment.series}
+    keyed = zip(shipment.pairs.records["identity"].tolist(), pair_rows(shipment.pairs), strict=True)
+    for sequence, (identity, row) in enumerate(keyed, shipment.first):
+        value = json.dumps({**head, "sequence": sequence, **row}, separators=(",", ":"))
+        yield b"%016x" % (identity % 2**64), value.encode()

@@ -1,0 +1,1 @@
+"""The dearest errors of each window and each incident."""
