@@ -324,6 +324,14 @@ spec:
             summary: "{{ $labels.monitor }}: records were gone before evald could read them"
             runbook: docs/runbook.md#evalddatagap
 
+        - alert: EvaldPairsUnsent
+          expr: max by (monitor) (max_over_time(evald_unsent_pairs_age_seconds[10m])) > 900
+          labels:
+            severity: ticket
+          annotations:
+            summary: "{{ $labels.monitor }}: pairs have waited {{ $value | humanizeDuration }} to be sent, and fill the disk"
+            runbook: docs/runbook.md#evaldpairsunsent
+
         - alert: EvaldOrphanOutcomes
           expr: |
             last_over_time((

@@ -1,6 +1,7 @@
 """The errors behind a window or an incident, against plain Python."""
 
 import random
+from itertools import pairwise
 
 import pytest
 
@@ -78,7 +79,7 @@ def test_cuts_and_crashes_change_nothing(settings):
     events = [event for event in traffic(3000, 3 * HOUR) if event["time"] <= end]
     whole, cut = Rig(**settings).send(events, end), Rig(**settings)
     edges = [START - 1, *sorted(draw.sample(range(START, end), 30)), end]
-    for after, until in zip(edges, edges[1:], strict=False):
+    for after, until in pairwise(edges):
         part = [event for event in events if after < event["time"] <= until]
         if draw.random() < 0.3:
             cut.checkpoint().send(part, until).restart()
@@ -87,7 +88,8 @@ def test_cuts_and_crashes_change_nothing(settings):
         # Each batch is a request of its own here, so positions differ.
         one, other = ([row | {"position": 0} for row in listed(r, name)] for r in (whole, cut))
         assert one == other
-        assert one and all(ids(one))
+        assert one
+        assert all(ids(one))
 
 
 def test_a_row_names_its_record_and_leaves_when_corrected():

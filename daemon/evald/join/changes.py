@@ -155,7 +155,7 @@ class Changes:
     outcomes: Happenings  # those that were news: not repeated, stale or ignored
     orphans: Orphans
     conflicts: Happenings
-    # `pairs` again, less the censored. It may hold ids, so it is not one of the tables to be logged.
+    # `pairs` again, less the censored. It may hold ids, so it is not among the logged tables.
     traced: Traced | None = None
 
     def __len__(self) -> int:

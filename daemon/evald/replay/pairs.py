@@ -14,7 +14,7 @@ from evald.summaries.pair_records import PairList, as_records
 
 
 def plan_with_ids(plans: Sequence[ReplayPlan], path: Path) -> ReplayPlan:
-    """The one plan, set to decode the text of ids. It refuses now what would fail after the work."""
+    """The one plan, set to decode the text of ids. A bad name is refused before the work."""
     if len(plans) > 1:
         choices = " or ".join(plan.name for plan in plans)
         raise EvaldError(f"say whose pairs to write, with --monitor {choices}")
