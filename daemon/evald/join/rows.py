@@ -42,6 +42,8 @@ _HEAD = np.dtype(
     [
         ("layout", "u1"),
         ("version", "<u8"),
+        ("origin", "<u2"),  # a code of the OriginTable
+        ("position", ">i8"),  # its varying bytes then adjoin the arrival's, which compresses better
         ("arrival", "<i8"),
         ("age", "<i8"),  # arrival less time, which compresses better than the time
         ("served", [("rank", "u1"), ("version", "<u8"), ("decision", "<i2"), ("weight", "<f8")]),
@@ -50,8 +52,6 @@ _HEAD = np.dtype(
         ("in_sample", "?"),
         ("positional", "?"),
         ("implied", "?"),
-        ("origin", "<u2"),  # a code of the OriginTable
-        ("position", "<i8"),
         ("label", "<i2"),  # of the prediction's own record
         ("decision", "<i2"),
         ("weight", "<f8"),

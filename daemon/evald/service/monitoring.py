@@ -36,7 +36,8 @@ class Monitoring:
             self._shipping = Shipping(name, outbox, kafka, monitor.pairs.topic)
         else:
             self.pipeline = Pipeline(name, monitor, root)
-            discard_outbox(keyspace)
+            if unsent := discard_outbox(keyspace):
+                log.warning("%s: it has no `pairs` now, so %d unsent are dropped", name, unsent)
         self._positions = self.pipeline.keyspace.get("positions", {})
         self._watermark: int | None = None
         self._health: list[Sample] = []

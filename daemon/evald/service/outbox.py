@@ -96,10 +96,12 @@ class Outbox:
         self._sent += len(sent.pairs.records)
 
 
-def discard_outbox(keyspace: Keyspace) -> None:
-    """For a monitor that no longer sends pairs."""
+def discard_outbox(keyspace: Keyspace) -> int:
+    """For a monitor that no longer sends pairs. Returns how many were still unsent."""
+    *_, sent, added = keyspace.under("outbox").get("place", [0, 0])
     keyspace.under(IDS).under("outbox").erase()
     keyspace.under("outbox").erase()
+    return int(added - sent)
 
 
 def _name(number: int) -> str:
