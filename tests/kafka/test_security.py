@@ -7,6 +7,9 @@ import pytest
 import trustme
 from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, ResourceType
 
+from evald.config.kafka import Kafka
+from evald.errors import EvaldError
+from evald.kafka.sending import TopicWriter
 from tests.kafka.reading import Reading, digests, monitor, scores
 from tests.kafka.running import caught_up, reader_of, total, unready
 from tests.kafka.secured import (
@@ -54,6 +57,22 @@ def test_a_password_is_taken_and_a_wrong_one_says_so(broker, mechanism):
     assert reads(login(broker, mechanism, username=USER, password=PASSWORD))
     problem = login(broker, mechanism, username=USER, password=WRONG).problem()
     assert problem == f"the Kafka broker at {broker.sasl} {REFUSED}"
+
+
+def test_pairs_are_written_with_the_login_and_a_refusal_keeps_the_secret(broker):
+    def writer(password):
+        sasl = {"mechanism": "SCRAM-SHA-512", "username": USER, "password": password}
+        kafka = Kafka.model_validate(settings(broker, broker.sasl, sasl=sasl)["kafka"])
+        return TopicWriter(kafka, topic)
+
+    topic = broker.create_topic()
+    with pytest.raises(EvaldError, match="cannot write to the topic") as refusal:
+        writer(WRONG).send([(b"key", b'{"id": 0, "score": 0.5}')])
+    assert WRONG not in str(refusal.value)
+    writer(PASSWORD).send([(b"key", b'{"id": 1, "score": 0.5}')])
+    sasl = {"mechanism": "PLAIN", "username": USER, "password": PASSWORD}
+    reading = Reading(settings(broker, broker.sasl, topic, sasl=sasl))
+    assert reading.catch_up().predicted == digests([1])
 
 
 def test_a_token_file_is_read_at_each_login(broker, tmp_path):

@@ -38,23 +38,23 @@ def wait_until_sent(evald):
 
 
 def received(broker, topic):
-    """As the manual tells a consumer to read: it drops what is not past its partition's highest."""
+    """As the manual tells a consumer to read: one message for each number, in their order."""
     options = {"bootstrap.servers": broker.bootstrap, "group.id": topic}
     consumer = Consumer(options | {"enable.partition.eof": True})
     consumer.assign([TopicPartition(topic, n, OFFSET_BEGINNING) for n in range(PARTITIONS)])
-    ended, highest, rows = set(), defaultdict(lambda: -1), {}
+    ended, partitions, rows = set(), {}, {}
     while len(ended) < PARTITIONS:
         message = consumer.poll(60)
         if message.error():
             ended.add(message.partition())
-        elif (row := json.loads(message.value()))["sequence"] > highest[message.partition()]:
-            highest[message.partition()], rows[row["sequence"]] = row["sequence"], row
-        else:
-            assert row == rows[row["sequence"]]
+            continue
+        row, partition = json.loads(message.value()), message.partition()
+        assert rows.setdefault(row["sequence"], row) == row
+        assert partitions.setdefault(row.get("id", message.key()), partition) == partition
     consumer.close()
     assert sorted(rows) == list(range(len(rows)))
     assert len({row["series"] for row in rows.values()}) == 1
-    return list(rows.values())
+    return [rows[number] for number in sorted(rows)]
 
 
 @pytest.mark.timeout(600)
@@ -65,7 +65,7 @@ def test_kills_lose_no_pair_and_repeats_are_known(broker, tmp_path):
         broker.create_topic(PARTITIONS),
     )
     settings = config(broker, m=monitor(made, told, show_ids=True, pairs={"topic": pairs}))
-    evald, chance, backlogs = Evald(tmp_path, settings), random.Random(0), []
+    evald, chance = Evald(tmp_path, settings), random.Random(0)
     lives, each = 5, 6000
     for life in range(lives):
         ids = range(life * each, (life + 1) * each)
@@ -73,7 +73,7 @@ def test_kills_lose_no_pair_and_repeats_are_known(broker, tmp_path):
         broker.produce(told, ({"id": id, "label": 0} for id in ids))
         broker.produce(told, ({"id": id, "label": 1} for id in ids[::10]))
         with evald:  # it ends by kill -9
-            backlogs.append(soon(lambda: unsent(evald)))
+            soon(lambda: unsent(evald))
             time.sleep(chance.uniform(0, 0.5))
     with evald:
         wait_until_sent(evald)

@@ -73,7 +73,7 @@ def error_rows(errors: PairList) -> list[dict[str, Any]]:
     return [{name: row[name] for name in names} for row in pair_rows(errors)]
 
 
-def csv_header(columns: list[str], monitor: Monitor) -> list[str]:
+def csv_header(columns: list[str], monitor: Monitor) -> list[object]:
     return [*columns[:-1], *(f"slice:{dimension}" for dimension in monitor.slices)]
 
 

@@ -45,8 +45,6 @@ class TopicWriter:
             **client_options(self._kafka),
             acks="all",
             enable_idempotence=True,
-            # With more, a batch could land although the one before it has failed for good.
-            max_in_flight_requests_per_connection=1,
             allow_auto_create_topics=False,
             bootstrap_timeout_ms=timeout_ms,
             max_block_ms=timeout_ms,

@@ -24,7 +24,7 @@ _LOG_EVERY_SECONDS = 60
 
 
 class Shipping:
-    """One shipment is under way at a time, and is tried until it succeeds, so order is kept."""
+    """One shipment is under way at a time, and is tried whole until it succeeds."""
 
     def __init__(self, name: str, outbox: Outbox, kafka: Kafka, topic: str) -> None:
         from evald.kafka.sending import (
@@ -77,7 +77,7 @@ class Shipping:
 
 
 def _messages(name: str, shipment: Shipment) -> Iterator[tuple[bytes, bytes]]:
-    """The key comes from the id's digest, so a take-back follows its pair in one partition."""
+    """The key comes from the id's digest, so a take-back goes to its pair's partition."""
     head = {"monitor": name, "series": shipment.series}
     keyed = zip(shipment.pairs.records["identity"].tolist(), pair_rows(shipment.pairs), strict=True)
     for sequence, (identity, row) in enumerate(keyed, shipment.first):
