@@ -149,6 +149,14 @@ def test_an_incident_keeps_its_errors_when_all_else_has_gone():
     assert rig.stored_bytes(b"errors/hours/") == rig.stored_bytes(b"id_texts/errors/hours/") == 0
 
 
+def test_a_young_incident_is_not_crowded_out_by_the_rest_of_its_hour():
+    events = [e for n in range(3000) for e in pair(n, START + n, amount=3000 - n)]
+    rig = Rig(show_ids=True, windows=["1h"]).send(events)
+    incident = Incident("cost_spike", (START + 2880) * SECOND, 0, 0, (0, 0), None, 2)
+    rows = error_rows(rig.pipeline.incident_errors(incident))
+    assert ids(rows) == [str(n) for n in range(2880, 2900)]
+
+
 def test_what_is_stored_does_not_grow_with_the_errors():
     def stored(count):
         events = [e for n in range(count) for e in pair(n, START + n * 600 // count, amount=n)]

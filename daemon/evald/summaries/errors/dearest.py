@@ -111,7 +111,11 @@ class DearestErrors:
         first, last = span[0] // HOUR, (self._clock if span[1] is None else span[1]) // HOUR
         lists = [kept for n, kept in self._hours.lists.items() if first <= n // _CELLS <= last]
         lists += [kept for n, kept in self._incidents.lists.items() if n // _CELLS == number]
-        entries = list(chain.from_iterable(lists))
+        # A young incident shares its hour with what came before it, and windows have finer buckets.
+        for window, shortlists in self._windows.values():
+            if window.length is not None:
+                lists += shortlists.lists.values()
+        entries = list(set(chain.from_iterable(lists)))
         inside = _within(self._ranking.records(entries), span)
         return self._dearest(list(compress(entries, inside)), texts)
 
