@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from evald.gauges.catalog import UNSENT, UNSENT_AGE
 from tests.alerts import promtool
 from tests.alerts.timeline import Timeline
 
@@ -106,8 +107,8 @@ CASES = {
         lambda: Timeline().set("evald_data_gaps_total", 1),
     ),
     "EvaldPairsUnsent": (
-        lambda: Timeline().set("evald_unsent_pairs_age_seconds", lambda m: 60 * m),
-        lambda: Timeline().set("evald_unsent_pairs_age_seconds", 2).set("evald_unsent_pairs", 9000),
+        lambda: Timeline().add(UNSENT_AGE.name, 0).set(UNSENT_AGE.name, lambda m: 60 * m),
+        lambda: Timeline().add(UNSENT_AGE.name, 2).add(UNSENT.name, 9000),
     ),
     "EvaldOrphanOutcomes": (
         lambda: Timeline().set("evald_orphan_ratio", 0.9, 35),
