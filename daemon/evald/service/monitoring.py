@@ -24,7 +24,12 @@ _LOG_EVERY_SECONDS = 60
 
 class Monitoring:
     def __init__(
-        self, name: str, monitor: Monitor, root: Keyspace, has_feed: bool, kafka: Kafka | None = None
+        self,
+        name: str,
+        monitor: Monitor,
+        root: Keyspace,
+        has_feed: bool,
+        kafka: Kafka | None = None,
     ) -> None:
         self.name = name
         self.no_events = Events.none(monitor)
