@@ -38,8 +38,9 @@ def cost() -> list[Any]:
     return [
         figures(
             "Cost of an event",
-            "With its 95% interval. Until 95% of the slowest class's labels are in, it is an estimate, "
-            "which cannot see a change that leaves the scores alone. What is undefined is left out.",
+            "With its 95% interval. Until 95% of the slowest class's labels are in, it is an "
+            "estimate, which cannot see a change that leaves the scores alone. What is undefined "
+            "is left out.",
             {
                 "Now": _COST,
                 "Low": _LOW,
@@ -104,15 +105,18 @@ def cost() -> list[Any]:
         ),
         trend(
             "Evidence of a spike",
-            "For the monitor as a whole. EvaldCostSpike pages when the evidence reaches 1.",
+            "For the monitor as a whole. EvaldCostSpike pages when the evidence reaches 1, and "
+            "EvaldCostRising is a ticket for a mild rise that lasts.",
             {
                 "Evidence": of_monitor("evald_cost_spike_evidence"),
                 "Paging": of_monitor("evald_cost_spike"),
+                "Rising": of_monitor("evald_cost_rise"),
             },
         )
         .axis_soft_max(1)
         .override_by_name("Evidence", look("blue"))
-        .override_by_name("Paging", look("red", lineWidth=0, fillOpacity=20)),
+        .override_by_name("Paging", look("red", lineWidth=0, fillOpacity=20))
+        .override_by_name("Rising", look("orange", lineWidth=0, fillOpacity=20)),
     ]
 
 
@@ -243,8 +247,8 @@ def advice() -> list[Any]:
         ),
         listing(
             "Versions against the champion",
-            "Over the time in which both ran. Act on the verdict (1 costs more, -1 less): it may be "
-            "watched all the time, and the 95% interval from Low to High may not.",
+            "Over the time in which both ran. Act on the verdict (1 costs more, -1 less): it "
+            "may be watched all the time, and the 95% interval from Low to High may not.",
             side_by_side(rivals),
             row="version",
         ),

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 
 os.environ["NML_DISABLE_USAGE_LOGGING"] = "1"
 
@@ -19,12 +20,11 @@ def cbpe(known, unknown):
         y_true="truth",
         metrics=["business_value"],
         business_value_matrix=[[0, 1], [5, 0]],
-        normalize_business_value="per_prediction",
         problem_type="classification_binary",
         chunk_size=CHUNK,
     )
     results = estimator.fit(known).estimate(unknown.drop(columns="truth").reset_index(drop=True))
-    return results.filter(period="analysis").to_df()["business_value", "value"].to_numpy()
+    return results.filter(period="analysis").to_df()["business_value", "value"].to_numpy() / CHUNK
 
 
 def write(name, loaded, columns, odds=1):
@@ -44,6 +44,7 @@ def write(name, loaded, columns, odds=1):
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore")  # that one chunk is few
     census = nannyml.load_us_census_ma_employment_data()
     of_census = ["predicted_probability", "prediction", "employed"]
     scored = ["y_pred_proba", "y_pred"]

@@ -50,19 +50,25 @@ def test_the_table_shows_a_cell_that_was_left_out_as_zero():
 @pytest.mark.parametrize(
     ("family", "names"),
     [
-        ("cells", "confusion|cell_cost"),
-        ("class_rates", "(precision|recall)(_stderr)?|f1|false_positive_rate"),
-        ("ranking", "(macro_)?(roc_.*|average_precision)"),
+        ("cells", "(estimated_)?confusion|cell_cost"),
+        ("class_rates", "(estimated_)?(precision|recall)(_stderr)?|f1|false_positive_rate"),
+        ("ranking", "(macro_|estimated_)?(roc_.*|average_precision)"),
         ("roc_curves", "roc_tpr"),
         ("calibration", "brier_score|log_loss|calibration_.*"),
         ("thresholds", "best_threshold.*|threshold_cost"),
-        ("slice_details", "slice_(confusion|precision|recall)"),
+        ("slice_details", "slice_(confusion|precision|recall)(_stderr)?"),
+        ("slice_predictions", "slice_predictions"),
+        ("slice_ranking", "slice_roc_auc"),
+        ("intervals", "expected_cost_(low|high)|slice_.*_stderr"),
+        ("estimates", "label_maturity|(paid_)?estimated_.*"),
     ],
 )
 def test_a_switch_takes_away_its_family_and_the_count_follows(family, names):
-    rig = rig_of(2, slices=["shop"]).send(*traffic(2, 400, at=lambda n: n))
+    dear_misses = [{"actual": 1, "predicted": 0, "fixed": 20}]  # so that a threshold is advised
+    rig = rig_of(2, slices=["shop"], cost=dear_misses, metrics={"slice_ranking": True})
+    rig.send(*traffic(2, 400, at=lambda n: n))
     on, count_on = rig.figures(), count_series(rig.monitor, 1, [3]).most
-    off = rig.restart(metrics={family: False}).figures()
+    off = rig.restart(metrics={"slice_ranking": True, family: False}).figures()
     kept = {key: value for key, value in on.items() if not re.fullmatch(f"evald_({names})", key[0])}
     assert off == pytest.approx(kept)
     assert count_on - count_series(rig.monitor, 1, [3]).most == len(on) - len(off) > 0

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 from evald import limits
 from tests.simulation.rig import Rig, outcome, prediction
@@ -16,7 +17,7 @@ def test_slices_are_capped_and_add_up_to_the_whole():
 
 def test_the_threshold_is_chosen_on_the_older_half_and_judged_on_the_newer():
     chance = np.random.default_rng(1)
-    scores, amounts = chance.random(400).round(3), chance.lognormal(1, 1, 400)
+    scores, amounts = chance.random(400).round(3), chance.lognormal(2.5, 0.5, 400)
     truth = chance.random(400) < scores
     events = []
     for n in range(400):
@@ -42,3 +43,35 @@ def test_the_threshold_is_chosen_on_the_older_half_and_judged_on_the_newer():
         )
         at_half = figures("evald_threshold_cost", window=window, threshold="0.5")
         assert at_half == pytest.approx(mean_cost(0.5, slice(None)))
+
+
+def test_slices_show_their_decisions_before_any_label():
+    events = [prediction(0, n, 0.9 if n < 30 else 0.1, shop="ab"[n % 4 == 0]) for n in range(100)]
+    figures = Rig(windows=["1m"], slices=["shop"]).send(*events).restart().figures()
+    counts = {
+        (shop, decided): figures("evald_slice_predictions", value=shop, predicted=decided)
+        for shop in "ab"
+        for decided in "01"
+    }
+    assert counts == {("a", "0"): 53, ("a", "1"): 22, ("b", "0"): 17, ("b", "1"): 8}
+
+
+def test_a_slice_has_its_own_standard_errors_and_on_request_its_auc():
+    rng = np.random.default_rng(0)
+    shop, scores = rng.integers(2, size=2000), rng.random(2000)
+    truth = rng.random(2000) < np.where(shop, scores, 0.5)
+    rig = Rig(windows=["all"], slices=["shop"], metrics={"slice_ranking": True})
+    rig.send(*(prediction(0, n, scores[n], shop=int(shop[n])) for n in range(2000)))
+    rig.send(*(outcome(1, n, 1) for n in range(2000))).restart()
+    figures = rig.send(*(outcome(2, n, 0) for n in np.flatnonzero(~truth).tolist())).figures()
+    for value in (0, 1):
+        own, place = shop == value, {"value": str(value)}
+        auc = roc_auc_score(truth[own], scores[own])
+        assert figures("evald_slice_roc_auc", **place) == pytest.approx(auc, abs=0.002)
+        errors = (truth != (scores >= 0.5))[own]
+        stderr = errors.std(ddof=1) / np.sqrt(own.sum())
+        assert figures("evald_slice_expected_cost_stderr", **place) == pytest.approx(stderr)
+        found = (scores >= 0.5)[own & truth]
+        assert figures("evald_slice_recall_stderr", class_="1", **place) == pytest.approx(
+            found.std() / np.sqrt(len(found)), rel=0.02
+        )

@@ -100,19 +100,19 @@ class Examiner:
         if watch.first() is None:
             return {"cost": None, "decisions": None}
         if not watch.usual_errors(edge).is_learned:
-            labels = self._history.around(LABELS, origin := watch.origin(COST_KINDS), edge)
+            labels = self._history.around(LABELS, origin := watch.origin(COST_KINDS, edge), edge)
             errors = labels["count"] @ (labels["actual"] != labels["decision"])
             progress = max(errors / LEAST_ERRORS, labels["count"].sum() / LEAST_LABELS)
             learning["cost"] = _ready_at(origin, edge, progress)
         if not watch.usual_decisions(edge).is_learned:
-            made = self._history.around(SCORES, origin := watch.origin(SHIFT), edge)
+            made = self._history.around(SCORES, origin := watch.origin(SHIFT, edge), edge)
             progress = made["count"] @ made["served"] / LEAST_PREDICTIONS
             learning["decisions"] = _ready_at(origin, edge, progress)
         return learning
 
 
 def _ready_at(origin: int, now: int, progress: float) -> int | None:
-    """At the pace so far. The latest events are set aside, and the usual is learned at intervals."""
+    """At the pace so far. The latest events are set aside, and learning comes at intervals."""
     if progress <= 0 or now <= origin:
         return None
     needed = (now - origin) / progress

@@ -34,10 +34,11 @@ class Incident:
     usual_at: int  # the usual that was learned then holds while it is open
     counter: tuple[int, int]  # the count that opened it
     scope: int | None  # the version that did, as a digest
-    level: float  # a bound on that count over its usual, on the side of the usual
+    level: float = 1  # of a rise in cost: a lower bound on that count over its usual
     end: int | None = None
     is_accepted: bool = False  # it ended by lasting so long that it became the usual
     blame: Blame = field(default_factory=Blame)
+    number: int = 0  # the log gives it, and never to another
 
 
 class IncidentLog:
@@ -63,7 +64,7 @@ class IncidentLog:
         return next((incident for incident in self.of(*kinds) if incident.end is None), None)
 
     def open(self, incident: Incident) -> None:
-        number = max(self._numbered, default=-1) + 1
+        incident.number = number = max(self._numbered, default=0) + 1
         self._numbered[number] = incident
         self._store(number)
         if len(self._numbered) > _KEPT:
@@ -73,9 +74,12 @@ class IncidentLog:
         times = map(format_instant, (incident.detected, incident.onset))
         log.warning("%s: %s found at %s; it began about %s", self._name, _title(incident), *times)
 
+    def update(self, incident: Incident) -> None:
+        self._store(incident.number)
+
     def close(self, incident: Incident, end: int) -> None:
         incident.end = end
-        self._store(next(n for n, each in self._numbered.items() if each is incident))
+        self.update(incident)
         how = "became the usual" if incident.is_accepted else "ended"
         log.warning("%s: %s %s at %s", self._name, _title(incident), how, format_instant(end))
 

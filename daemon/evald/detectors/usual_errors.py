@@ -16,7 +16,7 @@ from evald.config.monitor import Monitor
 from evald.detectors.past import LEAST_AGE, Past
 from evald.detectors.pattern import learn
 from evald.detectors.scan import Scan, in_buckets
-from evald.join.changes import Bools, Censoring, Floats
+from evald.join.changes import Bools, Censoring, Floats, Ints
 from evald.summaries.history.history import History
 from evald.summaries.history.scales import DELAY_EDGES, NO_OCTAVE
 from evald.summaries.history.sums import Sums, grouped, select
@@ -25,10 +25,11 @@ from evald.times import DAY, HOUR
 
 ANY = -1
 ALL_ERRORS = (ANY, 0)  # a counter is a cell or ANY, and the least octave of the amount
+WITH_AMOUNTS = (ANY, 1)
 
 _MOST_CELLS = 12  # the others are watched only in the total
 _LARGE_SHARES = (0.5, 0.25, 0.1)  # of the errors whose cost depends on their amount
-_LONGEST_HORIZON = 120 * DAY
+LONGEST_HORIZON = 120 * DAY
 LEAST_ERRORS, LEAST_LABELS = 10, 1000  # either is enough to learn from
 _TINY = 1e-9
 _SLACK = 12 * HOUR  # by which labels may be early; those of the first day may all come at once
@@ -122,22 +123,31 @@ class UsualErrors:
         by_band[by_band.sum(axis=1) == 0] = by_band[-1] + _TINY
         self._delays = by_band / by_band.sum(axis=1, keepdims=True)
 
-        # When the first of any counter's labels come, and when most of every one's have.
+        # When the first of any counter's labels come, and when most or all of every one's have.
         come = self._delays[:-1][self.events >= min(LEAST_ERRORS, self.events.max())].cumsum(axis=1)
         self.first_delay = int(DELAY_EDGES[(come >= 0.005).argmax(axis=1).min()])
-        self.slow_delay = int(DELAY_EDGES[(come >= 0.9).argmax(axis=1).max()])
+        self.slow_delay, self.last_delay = (
+            int(DELAY_EDGES[(come >= share).argmax(axis=1).max()]) for share in (0.9, 0.99)
+        )
 
         maturity = np.pad(self._delays[:-1].cumsum(axis=1), ((0, 0), (1, 0)))
         maturity = maturity[:, DELAY_EDGES[: self._bands].searchsorted(ages, "right")]
         counts, is_calm = past.spread_out(labels["place"], counted[:-1]), past.is_calm
         # Where no label came at all, it was the feed that stopped and not the errors.
         maturity = maturity * self._fed(past, labels, volume, ages)
+        # The curve is an average. Batches and office hours upset it, so it is a last resort.
+        if (is_mature := ages >= self.last_delay).mean() > 0.5:
+            counts, maturity = counts * is_mature, maturity * is_mature
         is_large = np.array([octave > 0 for _, octave in self.counters])
         maturity[np.ix_(is_large, labels["place"][labels["octave"] == NO_OCTAVE])] = 0
         self._by_volume = learn(counts, maturity * volume, past.times, is_calm)
         self._by_time = learn(counts, maturity * (volume > 0) * past.width, past.times, is_calm)
         patterns = (self._by_volume, self._by_time)
-        self.burstiness = np.minimum(*(p.burstiness for p in patterns))
+        # Until it has seen every hour, a rate for each hour would hide all that happens at night.
+        self._may_be_steady = past.end - past.start >= DAY or (
+            _fit(counts, maturity * (volume > 0)) > _fit(counts, maturity * volume) - 3
+        )
+        self.burstiness = self._shared(np.minimum(*(p.burstiness for p in patterns)))
         self._daily_variance = np.minimum(*(p.daily_variance for p in patterns))
 
         costs = monitor.cost_matrix
@@ -175,7 +185,7 @@ class UsualErrors:
         return found
 
     def tally(self, evidence: Evidence, is_generous: bool) -> Tally:
-        """A generous tally expects as many as may be in by now, and the other as few."""
+        """A generous tally expects as many as may be in by now, and the other the likeliest."""
         scan, labels = evidence.scan, evidence.labels
         members = self.losses.members(self.counters, labels)
         counted = [members * labels["count"], labels["w"][None]]
@@ -190,7 +200,9 @@ class UsualErrors:
         by_time = self._by_time.rates(times) * evidence.share * scan.width
         delays, shares = DELAY_EDGES[: self._bands], self._delays[:-1]
         soonest = np.where(delays <= DAY, 0, delays - _SLACK) if is_generous else delays
-        expected = np.maximum(*(scan.sums(due, soonest, shares) for due in (by_volume, by_time)))
+        expected = scan.sums(by_volume, soonest, shares)
+        if is_generous and self._may_be_steady:
+            expected = np.maximum(expected, scan.sums(by_time, soonest, shares))
         if self._has_all_labels:
             labelled = sums[size] / max(self.labels_each, _TINY)  # in predictions
             due = scan.sums(evidence.volume[None], delays, self._delays[-1:])
@@ -225,7 +237,14 @@ class UsualErrors:
             due.append(float(made["w"] @ come))
         return due[0] * self.labels_each, due[1] * self.cost_each
 
-    def _fed(self, past: Past, labels: Sums, volume: Floats, ages: Floats) -> Floats:
+    def _shared(self, burstiness: Floats) -> Floats:
+        """A counter of several cells has bursts as large as those of any that matters in it."""
+        is_cell = np.array([cell != ANY for cell, _ in self.counters])
+        losses = self.events * self.loss_each
+        worst = burstiness[is_cell & (losses >= losses[0] / 4)].max(initial=1)
+        return np.where(is_cell, burstiness, np.maximum(burstiness, worst))
+
+    def _fed(self, past: Past, labels: Sums, volume: Floats, ages: Ints) -> Floats:
         if not self._has_all_labels:
             return np.ones(len(volume))
         curve = np.append(0, self._delays[-1].cumsum())
@@ -248,6 +267,12 @@ class UsualErrors:
         return sums
 
 
+def _fit(counts: Floats, exposure: Floats) -> float:
+    """The log-likelihood of the total's counts, were they in proportion to the exposure."""
+    shares = exposure[0] / max(exposure[0].sum(), _TINY)
+    return float(counts[0] @ np.log(shares.clip(_TINY)))
+
+
 def _reportable(made: Sums) -> Sums:
     return select(made, made["served"] & (made["censoring"] != Censoring.CENSORED))
 
@@ -255,7 +280,7 @@ def _reportable(made: Sums) -> Sums:
 def horizon_of(history: History, monitor: Monitor, past: Past) -> int:
     """Twice the delay of the slow labels of an ordinary day. Later ones are news of the past."""
     losses = Losses(monitor)
-    rows = history.buckets(LABELS, DAY, past.end - _LONGEST_HORIZON, past.end)
+    rows = history.buckets(LABELS, DAY, past.end - LONGEST_HORIZON, past.end)
     rows = losses.priced(select(rows, rows["bucket"] + DELAY_EDGES[rows["band"]] <= past.now))
     rows = grouped(
         select(rows, losses.is_costly[rows["cell"]]), ["cell", "bucket", "band"], ["count"]
@@ -269,7 +294,7 @@ def horizon_of(history: History, monitor: Monitor, past: Past) -> int:
             before, totals = (running - own["count"])[first], np.bincount(day, own["count"])
             bands = own["band"][running.searchsorted(before + 0.9 * totals).clip(max=len(day) - 1)]
             slowest.append(int(np.sort(bands)[(len(bands) - 1) // 2]))
-    return int(np.clip(2 * DELAY_EDGES[max(slowest)], DAY, _LONGEST_HORIZON))
+    return int(np.clip(2 * DELAY_EDGES[max(slowest)], DAY, LONGEST_HORIZON))
 
 
 def _choose_counters(labels: Sums, losses: Losses) -> list[tuple[int, int]]:
@@ -279,5 +304,6 @@ def _choose_counters(labels: Sums, losses: Losses) -> list[tuple[int, int]]:
     by_octave = np.bincount(sized["octave"], sized["count"], 1)
     above = by_octave[::-1].cumsum()[::-1] / max(by_octave.sum(), 1)
     octaves = {int(np.abs(above - share).argmin()) for share in _LARGE_SHARES if by_octave.any()}
-    large = [(ANY, octave) for octave in sorted(octaves) if above[octave] < 1]
+    large = [(ANY, octave) for octave in sorted(octaves) if octave > 1 and above[octave] < above[1]]
+    large = [WITH_AMOUNTS, *large] if large else []
     return [ALL_ERRORS, *((cell, 0) for cell in sorted(cells[:_MOST_CELLS])), *large]

@@ -11,13 +11,15 @@ from evald.detectors import cost
 from evald.detectors.blame import blame
 from evald.detectors.decisions import CONSTANT, UsualDecisions
 from evald.detectors.incidents import COST_KINDS, Blame, Incident, IncidentLog, Kind
-from evald.detectors.past import Past, fitting_times
+from evald.detectors.past import MEMORY, Past, fitting_times
 from evald.detectors.scan import last_edge
-from evald.detectors.usual_errors import UsualErrors, horizon_of
+from evald.detectors.usual_errors import LONGEST_HORIZON, UsualErrors, horizon_of
 from evald.summaries.history.history import History
 from evald.summaries.history.tables import REPORTS, SCORES
-from evald.times import DAY, MINUTE, NO_TIME
+from evald.times import DAY, HOUR, MINUTE, NO_TIME
 
+_LOOKS = 9
+_REACH = MEMORY + LONGEST_HORIZON  # of any learning
 SHIFT: tuple[Kind, ...] = ("decision_shift",)
 
 
@@ -60,10 +62,10 @@ class Watch:
             self._first = self._history.first_instant(SCORES)
         return self._first
 
-    def origin(self, kinds: tuple[Kind, ...]) -> int:
-        """The usual is learned from here on: a change that was accepted starts it afresh."""
+    def origin(self, kinds: tuple[Kind, ...], edge: int) -> int:
+        """The usual is learned from here on. An accepted change or a long silence resets it."""
         accepted = [incident.onset for incident in self.log.of(*kinds) if incident.is_accepted]
-        return max([self.first() or 0, *accepted])
+        return max([self._since_silence(edge // DAY), *accepted])
 
     def floor(self, kinds: tuple[Kind, ...]) -> int:
         """No window reaches back into an incident that is over."""
@@ -86,8 +88,19 @@ class Watch:
             return incident.blame
         return blame(self._history, self._monitor, usual, incident, edge, self._names())
 
+    def _since_silence(self, day: int) -> int:
+        """The first prediction, unless that is long ago and all since then is far more recent."""
+        first, reach = self.first() or 0, day * DAY - _REACH
+        found = self._history.next_bucket(SCORES, DAY, reach) if first < reach else None
+        if found is None or found < reach + MEMORY:
+            return first
+        return (
+            self._history.next_bucket(SCORES, self._history.finest_width(SCORES, found), found)
+            or found
+        )
+
     def _fitted(self, kinds: tuple[Kind, ...], edge: int) -> tuple[int, int]:
-        origin, incident = self.origin(kinds), self.log.open_one(*kinds)
+        origin, incident = self.origin(kinds, edge), self.log.open_one(*kinds)
         return (incident.usual_at if incident else fitting_times(origin, edge)[0]), origin
 
     def _learn_errors(self, now: int, origin: int) -> UsualErrors:
@@ -116,7 +129,7 @@ class Watch:
     def _step_cost(self, start: int, end: int) -> int:
         """Judges moments from the start on, up to any change. Returns the next to be judged."""
         config, incident = self._monitor.alerts.spike, self.log.open_one(*COST_KINDS)
-        end = min(end, fitting_times(self.origin(COST_KINDS), start)[1])
+        end = min(end, fitting_times(self.origin(COST_KINDS, start), start)[1])
         usual, floor = self.usual_errors(start), self.floor(COST_KINDS)
         if incident is None:
             found = usual.is_learned and cost.first_rise(
@@ -124,9 +137,15 @@ class Watch:
             )
             return self._open(found or None, end)
 
+        # The bound on its level is raised as evidence comes in, which brings its end nearer.
+        looks = [incident.detected + HOUR * 2**doubling for doubling in range(_LOOKS)]
+        end = min([end, *(look for look in looks if look > start)])
+        if start in looks and usual.is_learned:
+            incident.level = max(incident.level, cost.level_so_far(usual, incident, start))
+            self.log.update(incident)
         # Reports of one attack keep coming for a whole `wait`, and are not to page a second time.
         reporting = (self._monitor.wait or 0) if self._monitor.default_label is not None else 0
-        overdue = incident.detected + max(config.accept_after, reporting)
+        overdue = incident.detected + max(self._patience(incident, COST_KINDS), reporting)
         calm = cost.first_calm(usual, incident, start, end) if usual.is_learned else None
         until = min(end, overdue, end if calm is None else calm)
         if incident.kind == "cost_rise" and start < until:
@@ -138,14 +157,19 @@ class Watch:
 
     def _step_decisions(self, start: int, end: int) -> int:
         incident = self.log.open_one(*SHIFT)
-        end = min(end, fitting_times(self.origin(SHIFT), start)[1])
+        end = min(end, fitting_times(self.origin(SHIFT, start), start)[1])
         usual = self.usual_decisions(start)
         if incident is None:
             found = usual.is_learned and usual.first_shift(start, end, self.floor(SHIFT))
             return self._open(found or None, end)
-        overdue = incident.detected + self._monitor.alerts.spike.accept_after
+        overdue = incident.detected + self._patience(incident, SHIFT)
         calm = usual.first_calm(incident, start, end) if usual.is_learned else None
         return self._end(incident, calm, overdue, start, end)
+
+    def _patience(self, incident: Incident, kinds: tuple[Kind, ...]) -> int:
+        """A usual that was learned from little is not held to for long."""
+        age = incident.usual_at - self.origin(kinds, incident.usual_at)
+        return min(self._monitor.alerts.spike.accept_after, max(DAY, 2 * age))
 
     def _open(self, incident: Incident | None, end: int) -> int:
         if incident is None:

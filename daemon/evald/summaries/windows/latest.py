@@ -34,6 +34,12 @@ class CountWindow(Generic[S]):
     def first_date(self) -> int:
         return NO_TIME if self._kept is None else int(self._kept.date[-self._size :].min())
 
+    def pairs(self, with_spares: bool) -> list[Paired]:
+        """In one part, or none."""
+        if self._kept is None:
+            return []
+        return [self._kept if with_spares else self._kept[-self._size :]]
+
     def count_since(self, date: int) -> int:
         return 0 if self._kept is None else int(np.count_nonzero(self._kept.date >= date))
 
