@@ -78,7 +78,8 @@ class Imputer:
     """`chances` in `past.made` is what the scores give each class, or all ones if nothing."""
 
     def __init__(self, past: Cohorts, delays: DelayCurves) -> None:
-        self._past, self._delays = past, delays
+        self._past = past = delays.in_whole_bands(past)
+        self._delays = delays
         counts, weights, amounts = (
             past.labelled_by(column, "decision", "actual") for column in ("count", "w", "wa")
         )

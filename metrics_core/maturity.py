@@ -5,6 +5,8 @@ enough to have been through it: its labels, over those predictions. The curve is
 it is seen to end, for a class that is three days late leaves no trace in the first two.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from metrics_core.cohorts import Cohorts, divided, kept
@@ -58,6 +60,13 @@ class DelayCurves:
         """The time in which the slowest class gets this share of its labels."""
         come = self._shares[-1, self._is_known].cumsum(axis=1).min(axis=0)
         return float(self._edges[min(come.searchsorted(share), len(come) - 1)])
+
+    def in_whole_bands(self, cohorts: Cohorts) -> Cohorts:
+        """As they stood when each last completed a band: within one, the curve is only a guess."""
+        last = (self._edges.searchsorted(cohorts.youngest, "right") - 1).clip(0)
+        rows, ages = cohorts.labelled, self._edges[last]
+        labelled = kept(rows, rows["band"] <= last[rows["period"]])
+        return replace(cohorts, youngest=ages, oldest=ages, labelled=labelled)
 
     def usually_come(self, youngest: Floats, oldest: Floats) -> Floats:
         """Indexed [period, decision, class]. One more decision stands for any that is not known."""

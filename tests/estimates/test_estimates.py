@@ -8,6 +8,7 @@ import pytest
 from sklearn.metrics import precision_score, recall_score, roc_auc_score
 
 from evald.export import table
+from evald.export.terminal import number
 from evald.summaries.history.scales import NO_SCORE
 from evald.summaries.history.tables import SCORES
 from evald.times import DAY, HOUR, MINUTE
@@ -23,6 +24,7 @@ from tests.estimates.late_labels import (
     uniform,
     with_holdouts,
 )
+from tests.simulation.rig import Figures
 
 
 @pytest.fixture
@@ -74,8 +76,9 @@ def test_maturity_is_the_share_of_the_slowest_class_that_has_come(rng):
 
 def test_a_model_trained_on_undersampled_data_gets_its_true_cost_and_rates(rng):
     rows = payments(rng, 0, 12 * DAY, 8000, odds=5)
-    feed = Feed(rows, windows=["2d"])
-    figures, recent = feed.at(12 * DAY), rows.between(10 * DAY, 12 * DAY)
+    feed = Feed(rows, windows=["2d", "all"])
+    figures = Figures({k: v for k, v in feed.at(12 * DAY).items() if ("window", "2d") in k[1]})
+    recent = rows.between(10 * DAY, 12 * DAY)
     assert figures("evald_predicted_cost") > 2 * recent.cost
     assert figures("evald_estimated_cost") == pytest.approx(recent.cost, rel=0.1)
     assert figures("evald_paid_estimated_cost") == figures("evald_estimated_cost")
@@ -89,7 +92,9 @@ def test_a_model_trained_on_undersampled_data_gets_its_true_cost_and_rates(rng):
         16_000, rel=0.02
     )
     text = table.render(feed.pipeline.snapshot(), feed.monitor)
-    assert re.search(rf"Estimated cost per event .* {figures('evald_estimated_cost'):.1f}", text)
+    assert re.search(
+        rf"Estimated cost per event .* {number(figures('evald_estimated_cost'))}$", text, re.M
+    )
 
 
 def test_raw_scores_are_calibrated_too(rng):
@@ -133,7 +138,7 @@ def test_without_holdouts_the_censored_are_not_guessed(rng):
 
 def test_with_a_default_label_the_cost_is_known_before_the_first_wait_is_over(rng):
     rows = payments(rng, 0, 9 * DAY, 6000, good=never, bad=uniform(0, 2 * DAY))
-    feed = Feed(rows, default_label=0, unobserved=[])
+    feed = Feed(rows, default_label=0, unobserved=[], windows=["all"])
     assert not feed.at(2 * DAY).series("evald_estimated_cost")
     figures = feed.at(9 * DAY)
     assert figures("evald_pairs") == 0

@@ -121,8 +121,8 @@ class Outlook:
         if window.pairs is None:
             return first_instant(window, clock), clock - window.delay
         held = [grid.at(version, window) for version in grid.occupied()]
-        dates = [w.first_date for w in held if isinstance(w, CountWindow) and not w.is_empty]
-        return min(dates, default=clock), clock
+        parts = [p for w in held if isinstance(w, CountWindow) for p in w.pairs(with_spares=False)]
+        return min((int(part.date.min()) for part in parts if len(part)), default=clock), clock
 
     def _recall(self, what: str, window: Window, work: Callable[[], _T], also: object = None) -> _T:
         kept = self._summaries

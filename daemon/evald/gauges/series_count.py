@@ -86,6 +86,10 @@ def count_series(monitor: Monitor, versions: int, slice_values: Sequence[int]) -
     off = set(monitor.families_off)
     if monitor.positive_index is None:
         off |= {"thresholds", "slice_ranking"}
+    if versions == 1:
+        off.add("comparisons")
+    if not monitor.outcomes:
+        off.add("estimates")
     if monitor.score_type == "raw":
         off.add("calibration")
     absent = {metric for family in off for metric in _FAMILIES[family]}

@@ -8,7 +8,6 @@ import numpy as np
 from evald.join.changes import Censoring, Paired
 from evald.state.keyspace import Keyspace
 from evald.summaries.windows.window import S
-from evald.times import NO_TIME
 
 
 class CountWindow(Generic[S]):
@@ -29,10 +28,6 @@ class CountWindow(Generic[S]):
     @property
     def is_empty(self) -> bool:
         return self._kept is None or not len(self._kept)
-
-    @property
-    def first_date(self) -> int:
-        return NO_TIME if self._kept is None else int(self._kept.date[-self._size :].min())
 
     def pairs(self, with_spares: bool) -> list[Paired]:
         """In one part, or none."""
