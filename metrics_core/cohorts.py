@@ -42,7 +42,7 @@ class Cohorts:
         places = np.ravel_multi_index([rows[key] for key in keys], shape)
         columns = values.T if values.ndim > 1 else [values]
         sums = [np.bincount(places, column, math.prod(shape)) for column in columns]
-        return np.stack(sums, axis=-1, dtype=float).reshape(*shape, *values.shape[1:])
+        return np.stack(sums, axis=-1).astype(np.float64).reshape((*shape, *values.shape[1:]))
 
 
 def kept(rows: Rows, wanted: NDArray[np.bool_]) -> Rows:

@@ -142,8 +142,9 @@ class Imputer:
         # The labels of each decision stand for all its predictions.
         scale = divided(totals, weights.sum(axis=1))[:, None]
         noise = (weights + self._label_weight) * self._label_weight * scale**2
-        parts = (weights * scale, amounts * scale, doubt * scale, noise)
-        return Estimate(*(part.T for part in parts), (by_bin * scale[..., None]).sum(axis=0).T)
+        by_bin = (by_bin * scale[..., None]).sum(axis=0)
+        weights, amounts, doubt = (part * scale for part in (weights, amounts, doubt))
+        return Estimate(weights.T, amounts.T, doubt.T, noise.T, by_bin.T)
 
     def _version(self, version: int) -> tuple[Floats, Floats]:
         """Its rates, and the labels that it has in each cell."""

@@ -54,7 +54,7 @@ def cost_interval(
     # Common errors are binomial, and vary less than Poisson counts.
     centred = squared_costs(sums, costs.fixed - mean, costs.per_amount).sum()
     narrowing = math.sqrt(min(1, (centred + largest**2) / (squares.sum() + largest**2 or 1)))
-    down, up = np.hypot(*reaches) * narrowing / weights.sum()
+    down, up = np.hypot(reaches[0], reaches[1]) * narrowing / weights.sum()
     least = costs.fixed.min() if (costs.per_amount >= 0).all() else -math.inf
     most = costs.fixed.max() if (costs.per_amount <= 0).all() else math.inf
     low, high = max(mean - down, min(least, mean)), min(mean + up, max(most, mean))

@@ -108,7 +108,7 @@ class DelayCurves:
             return float(made[cohorts.youngest >= self._wait].sum() / made.sum())
         out = (made - cohorts.labelled_by("count", "period")).clip(0) @ is_open
         by_class = np.sort(cohorts.labelled_by("count", "actual"))
-        rarest = by_class[-max(2, np.count_nonzero(by_class))]
+        rarest = by_class[-max(2, int(np.count_nonzero(by_class)))]
         return float(divided(rarest, rarest + out, 1))
 
     def usual_maturity(self, youngest: float, oldest: float) -> float:
@@ -144,7 +144,7 @@ def _are_all_in(past: Cohorts, age: float) -> bool:
     is_old = past.youngest >= age
     by_class = is_old @ past.labelled_by("count", "period", "actual")
     out = is_old @ past.made_by("labellable", "period") - by_class.sum()
-    rarest = np.sort(by_class)[-max(2, np.count_nonzero(by_class >= _LEAST_OF_A_CLASS))]
+    rarest = np.sort(by_class)[-max(2, int(np.sum(by_class >= _LEAST_OF_A_CLASS)))]
     return bool(rarest >= _LEAST_REPORTS and out <= (1 - MATURE) * rarest)
 
 

@@ -52,7 +52,7 @@ def compare_unpaired(
 ) -> Comparison | None:
     """`trust` weighs each period: the share of its labels that is in, or 0 to leave it out."""
     sides, periods = (challenger, champion), len(trust)
-    sizes = [np.bincount(s.period, s.scaled(1.0 * (trust > 0))[:, W], periods) for s in sides]
+    sizes = [np.bincount(s.period, s.scaled(np.sign(trust))[:, W], periods) for s in sides]
     shared = trust * divided(sizes[0].clip(0) * sizes[1].clip(0), sizes[0] + sizes[1])
     confusions, gaps = [], np.zeros(periods)
     for sign, side, size in zip((1, -1), sides, sizes, strict=True):
@@ -96,7 +96,7 @@ def compare_paired(
         for part in (costs.fixed, costs.per_amount)
     )
     gaps, sizes = (
-        np.bincount(challenger.period, column, len(trust))
+        np.bincount(challenger.period, column, len(trust)).astype(np.float64)
         for column in (weighted_costs(sums, fixed, per_amount), sums[:, W])
     )
     variance = squared_costs(sums, fixed - difference.value, per_amount).sum()

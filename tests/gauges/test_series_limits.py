@@ -76,7 +76,7 @@ def test_a_switch_takes_away_its_family_and_the_count_follows(family, names):
 
 @pytest.mark.parametrize("classes", [2, 5, 13])
 def test_the_count_is_a_close_upper_bound(classes):
-    rig = rig_of(classes, windows=["1h", "all"]).send(*traffic(classes, 2000))
+    rig = rig_of(classes, windows=["1h", "all"]).send(*traffic(classes, 2000, at=lambda n: n))
     given = sum("window" in dict(labels) for _, labels in rig.figures())
     assert given <= count_series(rig.monitor, 1, []).most < 1.25 * given
 

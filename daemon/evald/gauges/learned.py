@@ -47,7 +47,8 @@ class Learned:
 
         def by_cell(values: Floats) -> Floats:
             cells = np.ravel_multi_index(cell, costs.fixed.shape)
-            return np.bincount(cells, values, costs.fixed.size).reshape(costs.fixed.shape)
+            sums = np.bincount(cells, values, costs.fixed.size).astype(np.float64)
+            return sums.reshape(costs.fixed.shape)
 
         # An error's row holds one octave of amounts, so its mean stands for them all.
         each = np.abs(costs.fixed[cell] + costs.per_amount[cell] * divided(rows["wa"], rows["w"]))
@@ -56,7 +57,7 @@ class Learned:
         amount = divided(wa.sum(axis=1), w.sum(axis=1), divided(wa.sum(), w.sum()))[:, None]
         weight = divided(ww.sum(axis=0), w.sum(axis=0), divided(ww.sum(), w.sum(), 1))
         likely = weight * (np.abs(costs.fixed) + _TAIL * np.abs(costs.per_amount * amount))
-        return np.maximum(seen, likely)
+        return np.asarray(np.maximum(seen, likely))
 
     @cached_property
     def _past(self) -> Cohorts:
