@@ -19,9 +19,9 @@ import numpy as np
 from evald import limits
 from evald.config.monitor import Monitor
 from evald.decode.columns import NO_LABEL, Events, Rows
+from evald.detectors.counters import ALL_ERRORS
 from evald.detectors.incidents import Incident, IncidentLog
 from evald.detectors.scan import last_edge
-from evald.detectors.usual_errors import ALL_ERRORS
 from evald.join.changes import Changes, Predicted
 from evald.join.intake import held_outcomes, held_predictions
 from evald.join.journal import Journal

@@ -6,16 +6,17 @@ import numpy as np
 
 from evald.config.monitor import Monitor
 from evald.decode.columns import name_digest
+from evald.detectors.cost import opener
 from evald.detectors.incidents import Blame, Incident
+from evald.detectors.pattern import TINY
 from evald.detectors.scan import Scan
-from evald.detectors.usual_errors import ANY, UsualErrors
+from evald.detectors.usual_errors import UsualErrors
 from evald.join.changes import Floats
 from evald.summaries.history.history import History
 from evald.summaries.history.sums import Sums, grouped, select
 from evald.summaries.history.tables import SLICE_ERRORS
 
 _BEYOND_CHANCE = 3.5  # standard errors
-_NEW_VERSION = 0.1  # it served less than this share of the past
 
 
 def blame(
@@ -26,93 +27,79 @@ def blame(
     edge: int,
     names: Mapping[int, str],
 ) -> Blame:
-    scan = Scan.since(incident.onset, edge)
-    gathered = usual.gather(scan)
-    tallies = {
-        scope: usual.tally(evidence, is_generous=False) for scope, evidence in gathered.items()
-    }
-    seen = {scope: tally.seen[:, 0, 0] for scope, tally in tallies.items()}
-    expected = {scope: tally.expected[:, 0, 0] for scope, tally in tallies.items()}
-
-    excess = (seen[None] - expected[None]) * usual.loss_each
-    cell = _cell(usual, excess)
-    counter = 0 if cell is None else usual.counters.index((cell, 0))
-    if incident.counter[1] and incident.counter in usual.counters:
-        counter = usual.counters.index(incident.counter)
-    parts = {s: (seen[s][counter], expected[s][counter]) for s in gathered if s is not None}
+    parts = usual.traffic(scan := Scan.since(incident.onset, edge))
+    tallies = {scope: np.array(usual.tally(own, False))[..., 0, 0] for scope, own in parts.items()}
+    seen, expected = tallies[None]
+    cell_row = _costliest_cell(usual, (seen - expected) * usual.loss_each)
+    row = opener(usual, incident) if incident.counter[1] else cell_row
+    versions = {scope: tally[:, row] for scope, tally in tallies.items() if scope is not None}
     version = (
-        _carrier(parts, usual.burstiness[counter]) if parts else _newcomer(usual, scan, history)
+        _carrier(versions, usual.burstiness[row])
+        if versions
+        else _newcomer(usual, parts[None].labels)
     )
 
-    def over_usual(scope: int | None) -> float:
-        cells = [at for at, (own, _) in enumerate(usual.counters) if own != ANY]
-        due = expected[scope] * usual.loss_each
-        return float(usual.loss(gathered[scope])[0, 0] - max(due[0], due[cells].sum()))
+    def paid_and_due(scope: int | None) -> tuple[float, float]:
+        labels, due = parts[scope].labels, tallies[scope][1] * usual.loss_each
+        paid = scan.labelled(labels, labels["loss"][None]).item()
+        return paid, float(max(due[0], due[usual.is_cell].sum()))
 
-    scope = version if version in gathered else None
-    share_in = expected[scope][0] * usual.loss_each[0]
-    found = Blame(excess_cost=over_usual(None))
-    if share_in > 0:
-        found.rise = over_usual(scope) / share_in * usual.loss_of_an_event
-    found.version = None if version is None else names.get(version, names[0])
-    if cell is not None:
-        actual, decision = divmod(cell, usual.losses.decisions)
+    paid, due = paid_and_due(None)
+    found = Blame(paid - due, version=None if version is None else names.get(version, names[0]))
+    paid, due = paid_and_due(version if version in parts else None)
+    found.rise = (paid / due - 1) * usual.usual_loss if due > TINY else None
+    if cell_row:
+        actual, decision = divmod(usual.counters[cell_row][0], len(monitor.all_decisions))
         found.actual, found.predicted = monitor.classes[actual], monitor.all_decisions[decision]
 
     before, during = (
-        _errors(usual, span.read(history, SLICE_ERRORS), cell) for span in (usual.past, scan)
+        _counted(usual, cell_row, span.read(history, SLICE_ERRORS)) for span in (usual.past, scan)
     )
-    due = float(expected[None][0 if cell is None else usual.counters.index((cell, 0))])
     for dimension in monitor.slices:
         then, now = (_by_value(rows, dimension) for rows in (before, during))
         total, usual_total = sum(now.values()), sum(then.values())
-        shares = {value: (then.get(value, 0) + 0.5) / (usual_total + 1) for value in now}
-        parts = {value: (now[value], shares[value] * due) for value in now}
-        parts[-1] = (0, due * (1 - sum(shares.values())))
-        burst = usual.burstiness[counter] * (1 + total / max(usual_total, 1)) ** 0.5
-        if usual_total and (value := _carrier(parts, burst)) is not None:
+        each = expected[cell_row] / (usual_total + 1)
+        values = {v: np.array([now.get(v, 0), (then.get(v, 0) + 0.5) * each]) for v in then | now}
+        doubt = usual.burstiness[row] * (1 + total / max(usual_total, 1)) ** 0.5
+        if usual_total and (value := _carrier(values, doubt)) is not None:
             found.slices[dimension] = (names.get(value, names[0]), now[value] / total)
     return found
 
 
-def _cell(usual: UsualErrors, excess: Floats) -> int | None:
-    """The one with most of the excess. Larger amounts belong to the cell priced by them."""
-    by_cell = {
-        cell: max(x, 0) for (cell, _), x in zip(usual.counters, excess, strict=True) if cell != ANY
-    }
-    large = [x for (_, octave), x in zip(usual.counters, excess, strict=True) if octave]
-    by_amount = np.flatnonzero(usual.losses.is_by_amount).tolist()
-    if large and len(by_amount) == 1:
-        by_cell[by_amount[0]] = max(by_cell.get(by_amount[0], 0), *large)
-    whole = max(sum(by_cell.values()), excess[0], *large)
-    return next((cell for cell, x in by_cell.items() if x > 0.6 * whole > 0), None)
+def _costliest_cell(usual: UsualErrors, excess: Floats) -> int:
+    """Its row if it has most of the excess, else the total's. Larger amounts count as its own."""
+    large = max(
+        (x for x, (_, octave) in zip(excess, usual.counters, strict=True) if octave), default=0
+    )
+    by_cell = excess.clip(0) * usual.is_cell
+    by_amount = [(cell, 0) for cell in np.flatnonzero(usual.losses.is_by_amount).tolist()]
+    if len(by_amount) == 1 and by_amount[0] in usual.counters:
+        row = usual.counters.index(by_amount[0])
+        by_cell[row] = max(by_cell[row], large)
+    return int(by_cell.argmax()) * bool(by_cell.max() > 0.6 * max(by_cell.sum(), excess[0], large))
 
 
-def _carrier(parts: Mapping[int, tuple[float, float]], burstiness: float) -> int | None:
+def _carrier(parts: Mapping[int, Floats], burstiness: float) -> int | None:
     """Of parts as (seen, expected), the one with most of the excess and far more than its share."""
-    seen, expected = np.array(list(parts.values()), float).T
-    if seen.sum() <= expected.sum() or expected.sum() <= 0:
-        return None
-    share, excess = (expected / expected.sum()).clip(1e-9, 1), seen - expected
+    seen, expected = np.array(list(parts.values())).T
+    share, excess = expected / max(expected.sum(), TINY), seen - expected
     error = np.sqrt(burstiness * (seen.sum() * share * (1 - share) + 1))
     is_guilty = (seen - share * seen.sum() > _BEYOND_CHANCE * error) & (excess > excess.sum() / 2)
-    return list(parts)[int(is_guilty.argmax())] if is_guilty.any() else None
+    return list(parts)[int(is_guilty.argmax())] if is_guilty.any() and excess.sum() > 0 else None
 
 
-def _newcomer(usual: UsualErrors, scan: Scan, history: History) -> int | None:
+def _newcomer(usual: UsualErrors, labels: Sums) -> int | None:
     """A version that serves alone is named if it is new, as it is then what has changed."""
-    versions = usual.gather(scan)[None].labels["version"]
-    if not len(versions):
-        return None
-    before = usual.versions["count"] @ (usual.versions["version"] == versions[0])
-    return int(versions[0]) if before < _NEW_VERSION * usual.versions["count"].sum() else None
+    for version in labels["version"][:1].tolist():
+        before = usual.versions["count"] @ (usual.versions["version"] == version)
+        if before < usual.versions["count"].sum() / 10:
+            return int(version)
+    return None
 
 
-def _errors(usual: UsualErrors, rows: Sums, cell: int | None) -> Sums:
-    rows = usual.losses.priced(rows)
-    return select(
-        rows, usual.losses.is_costly[rows["cell"]] if cell is None else rows["cell"] == cell
-    )
+def _counted(usual: UsualErrors, row: int, errors: Sums) -> Sums:
+    errors = usual.losses.priced(errors | {"octave": 0 * errors["count"]})
+    return select(errors, usual.losses.members([usual.counters[row]], errors)[0])
 
 
 def _by_value(rows: Sums, dimension: str) -> dict[int, float]:

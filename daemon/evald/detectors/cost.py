@@ -4,37 +4,30 @@ The model: in a window of predictions, a counter's errors are negative binomial.
 usual (usual_errors.py); their variance is burstiness × mean + the variance of a day × mean².
 Every counter is tested in every window, for all served traffic and for each version, by the signed
 root of its deviance. A rise must also be of ten events, and worth `cost_rise` of the usual cost.
-It is a spike at about 4.7 (`paging_score`), and over half a day or more a rise at `_TICKET_SCORE`.
+It is a spike at `paging_score`, and over half a day or more it is a rise at `_TICKET_SCORE`.
 
 The usual is frozen while an incident is open. It ends when a recent window, whose labels have had
 time, is clearly under a lower bound of its level. Later windows reach back no further than that.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from evald.config.alerts import Spike
+from evald.detectors.counters import ALL_ERRORS, WITH_AMOUNTS
 from evald.detectors.incidents import Incident, Kind
-from evald.detectors.scan import LEAST_EVENTS, LENGTHS, Scan, paging_score, z_score
-from evald.detectors.usual_errors import ALL_ERRORS, ANY, WITH_AMOUNTS, Evidence, UsualErrors
+from evald.detectors.pattern import TINY
+from evald.detectors.scan import LEAST_EVENTS, LENGTHS, Scan, first_pass, paging_score, z_score
+from evald.detectors.usual_errors import Traffic, UsualErrors
 from evald.join.changes import Floats
-from evald.times import DAY, HOUR
+from evald.times import DAY, HOUR, MINUTE
 
 _TICKET_SCORE = 3.6
 _SHORTEST_RISE = 12 * HOUR
 _CLEARLY = 4  # a score
-_LOWEST_LEVEL = 1.25
-_HIGHEST_LEVEL = 2.5  # a far worse incident is not over just because it has eased
-
-
-class Verdict(NamedTuple):
-    """Arrays of (counters, windows, moments)."""
-
-    score: Floats
-    size: Floats  # 1 or more where the excess is enough in events, in ratio and in money
-    level: Floats  # a lower bound on seen over expected
+_LEVELS = (1.25, 2.5)  # a far worse incident is not over just because it has eased
 
 
 class Standing(NamedTuple):
@@ -44,136 +37,113 @@ class Standing(NamedTuple):
     by_cell: Mapping[int, float] = {}  # whatever the rise costs
 
 
-def scans(
-    usual: UsualErrors, start: int, end: int, floor: int, widths: Iterable[int] = LENGTHS
-) -> Iterator[Scan]:
-    """Besides those that end now, windows that end where most labels are in."""
-    lags = [usual.first_delay, usual.slow_delay]
-    for width in widths:
-        own = [
-            lag for lag in lags if lag <= width * LENGTHS[width][-1] * (1 if width < HOUR else 9)
-        ]
-        if own and len((scan := Scan.of(width, start, end, own, floor)).edges):
-            yield scan
-
-
-def judge(usual: UsualErrors, evidence: Evidence, config: Spike, least_size: float = 1) -> Verdict:
-    seen, expected = usual.tally(evidence, is_generous=True)
-    burst, loss = usual.burstiness[:, None, None], usual.loss_each[:, None, None]
-    is_cell = np.array([cell != ANY for cell, _ in usual.counters])
-    usual_loss = np.maximum(expected[0] * loss[0], (expected * loss)[is_cell].sum(axis=0))
-    needed = np.maximum(LEAST_EVENTS * burst, (config.ratio - 1) * expected)
-    # An excess in the total is worth what the cells that it lies in are worth.
-    excess = (seen - expected)[is_cell]
-    rest = (seen[0] - expected[0] - excess.sum(axis=0)).clip(1e-9)
-    loss = np.broadcast_to(loss, seen.shape).copy()
-    loss[0] = (rest * loss[0] + (excess.clip(0) * loss[is_cell]).sum(axis=0)) / (
-        rest + excess.clip(0).sum(axis=0)
-    )
-    # Chance has many tries at a short window, so there the money must be beyond doubt too.
-    doubt = np.where(evidence.scan.lengths < _SHORTEST_RISE, 2, 0) * np.sqrt(burst * seen.clip(0))
-    worth = config.cost_rise * usual_loss / np.where(loss > 0, loss, 1e-9)
-    size = (seen - expected) / np.maximum(needed, worth + doubt)
-    variance = usual.variance(evidence.scan)
-    mean, spread = expected.copy(), np.ones(expected.shape)
-    if WITH_AMOUNTS in usual.counters:  # large errors are judged as a share of those seen
-        base = usual.counters.index(WITH_AMOUNTS)
-        share = (expected[base + 1 :] / expected[base].clip(1e-9)).clip(max=0.9)
-        mean[base + 1 :], spread[base + 1 :] = share * seen[base], np.sqrt(1 - share)
-        size[base] = 0
-    score = z_score(seen / burst, mean / burst, variance, size >= max(least_size, 1e-9)) / spread
-    return Verdict(score, size, _level(seen, expected, burst) if score.any() else score)
-
-
 def first_rise(
-    usual: UsualErrors, config: Spike, start: int, end: int, floor: int, kinds: list[Kind]
+    usual: UsualErrors, config: Spike, start: int, end: int, floor: int, kinds: Sequence[Kind]
 ) -> Incident | None:
     """The earliest in these moments. A spike goes before a rise, and the whole before a version."""
     found = []
-    for scan in scans(usual, start, end, floor):
+    for scan in _scans(usual, {MINUTE: (start, end), HOUR: (start, end)}, floor):
         ticket = np.where(scan.lengths >= _SHORTEST_RISE, _TICKET_SCORE, np.inf)
-        limits = {"cost_spike": paging_score(scan.lengths), "cost_rise": ticket}
-        for scope, evidence in usual.gather(scan).items():
-            costly = evidence.labels["count"] @ usual.losses.is_costly[evidence.labels["cell"]]
-            if costly < LEAST_EVENTS:
+        for scope, traffic in usual.traffic(scan).items():
+            if traffic.labels["count"] @ (traffic.labels["loss"] > 0) < LEAST_EVENTS:
                 continue
-            verdict = judge(usual, evidence, config)
+            score, _, seen, expected = _judge(usual, traffic, config, least_size=1)
             for kind in kinds:
-                passes = verdict.score >= limits[kind]
-                if passes.any():
-                    at = int(passes.any(axis=(0, 1)).argmax())
-                    scores = (verdict.score * passes)[..., at]
-                    counter, window = np.unravel_index(scores.argmax(), scores.shape)
-                    level = float(verdict.level[counter, window, at])
-                    onset, edge = int(scan.starts[window, at]), int(scan.edges[at])
-                    onset = int(
-                        scan.times[(scan.times >= onset) & (evidence.volume > 0)].min(initial=edge)
-                    )
-                    opener = usual.counters[counter]
-                    found.append(Incident(kind, onset, edge, usual.past.now, opener, scope, level))
+                limit = paging_score(scan.lengths) if kind == "cost_spike" else ticket
+                if best := first_pass(score, limit):
+                    row, edge, times = best[0], int(scan.edges[best[2]]), scan.stretch.times
+                    is_inside = (times >= scan.starts[best[1:]]) & (traffic.volume > 0)
+                    onset = int(times[is_inside].min(initial=edge))
+                    level = _level(seen[best], expected[best], usual.burstiness[row])
+                    counter = usual.counters[row]
+                    found.append(Incident(kind, onset, edge, usual.past.now, counter, scope, level))
     return min(
         found, key=lambda i: (i.detected, i.kind != "cost_spike", i.scope is not None), default=None
     )
 
 
 def level_so_far(usual: UsualErrors, incident: Incident, edge: int) -> float:
-    gathered = usual.gather(Scan.since(incident.onset, edge))
-    tally = usual.tally(gathered.get(incident.scope, gathered[None]), is_generous=True)
-    levels = _level(*tally, usual.burstiness[:, None, None])
-    return float(levels[_counter(usual, incident), 0, 0])
+    parts, row = usual.traffic(Scan.since(incident.onset, edge)), opener(usual, incident)
+    seen, expected = usual.tally(parts.get(incident.scope, parts[None]), is_generous=True)
+    return _level(seen[row].item(), expected[row].item(), usual.burstiness[row])
 
 
 def first_calm(usual: UsualErrors, incident: Incident, start: int, end: int) -> int | None:
     """The earliest of these moments at which the incident is over."""
-    counter = _counter(usual, incident)
-    level = float(np.clip(incident.level, _LOWEST_LEVEL, _HIGHEST_LEVEL))
-    burst = usual.burstiness[counter]
-    lag = min(usual.last_delay, usual.first_delay + DAY)
-    found = []
+    row, level = opener(usual, incident), float(np.clip(incident.level, *_LEVELS))
+    lag, found = min(usual.last_delay, usual.first_delay + DAY), []
     for width in LENGTHS if lag <= DAY else [HOUR]:
-        scan = Scan.of(width, start, end, [lag], incident.onset)
-        if not len(scan.edges):
+        if not len((scan := Scan.of(width, start, end, [lag], incident.onset)).edges):
             continue
-        is_calm, is_raised, gathered = {}, np.zeros(scan.lengths.shape, bool), usual.gather(scan)
-        for scope, evidence in gathered.items():
-            seen, expected = (each[counter] / burst for each in usual.tally(evidence, False))
-            is_high, is_enough = (
-                seen > expected * min(level**0.5, 1.4),
-                expected * (level - 1) > LEAST_EVENTS,
+        is_calm, is_raised, parts = {}, np.zeros(scan.lengths.shape, bool), usual.traffic(scan)
+        for scope, traffic in parts.items():
+            seen, due = (x[row] / usual.burstiness[row] for x in usual.tally(traffic, False))
+            is_high, is_enough = seen > due * min(level**0.5, 1.4), due * (level - 1) > LEAST_EVENTS
+            is_raised |= z_score(seen, due, np.zeros(1), is_high) > _CLEARLY / 2
+            is_calm[scope] = (
+                z_score(seen, level * due, np.zeros(1), is_enough & ~is_high) < -_CLEARLY
             )
-            is_raised |= z_score(seen, expected, np.zeros(1), is_high) > _CLEARLY / 2
-            score = z_score(seen, level * expected, np.zeros(1), ~is_high & is_enough)
-            is_calm[scope] = score < -_CLEARLY
-        is_over = is_calm.get(incident.scope, is_calm[None])
-        if incident.scope is not None and incident.scope in gathered:
-            # A version that is withdrawn shows nothing more, and the rest speak for it.
-            is_withdrawn = scan.sums(gathered[incident.scope].volume[None])[0] == 0
-            is_over = np.where(is_withdrawn, is_calm[None], is_over)
-        moments = (is_over & ~is_raised).any(axis=0)
-        found += scan.edges[moments][:1].tolist()
+        # A version that is withdrawn shows nothing more, and the rest speak for it.
+        scope = incident.scope if incident.scope in parts else None
+        is_there = scan.sums(parts[scope].volume[None])[0] > 0
+        is_over = np.where(is_there, is_calm[scope], is_calm[None]) & ~is_raised
+        found += scan.edges[is_over.any(axis=0)][:1].tolist()
     return min(found, default=None)
 
 
 def standing(usual: UsualErrors, config: Spike, edge: int, floor: int) -> Standing:
     overall, by_counter = 0.0, np.zeros(len(usual.counters))
-    for width in LENGTHS:
-        moment = edge // width * width
-        for scan in scans(usual, moment, moment + 1, floor, [width]):
-            for scope, evidence in usual.gather(scan).items():
-                verdict = judge(usual, evidence, config, least_size=0)
-                shares = verdict.score / paging_score(scan.lengths)
-                overall = max(overall, float(np.minimum(shares, verdict.size).max()))
-                if scope is None:
-                    by_counter = np.maximum(by_counter, shares.max(axis=(1, 2)))
-    pairs = zip(usual.counters, by_counter.tolist(), strict=True)
-    return Standing(overall, {cell: share for (cell, _), share in pairs if cell != ANY})
+    for scan in _scans(usual, {width: (edge - width + 1, edge + 1) for width in LENGTHS}, floor):
+        for scope, traffic in usual.traffic(scan).items():
+            score, size, *_ = _judge(usual, traffic, config, least_size=TINY)
+            shares = score / paging_score(scan.lengths)
+            overall = max(overall, float(np.minimum(shares, size).max()))
+            by_counter = np.maximum(by_counter, shares.max(axis=(1, 2)) * (scope is None))
+    cells = np.flatnonzero(usual.is_cell).tolist()
+    return Standing(overall, {usual.counters[row][0]: float(by_counter[row]) for row in cells})
 
 
-def _counter(usual: UsualErrors, incident: Incident) -> int:
-    """An edit of the costs may have ended the one that opened it."""
+def opener(usual: UsualErrors, incident: Incident) -> int:
+    """The row of the counter that opened it, unless an edit of the costs has ended that."""
     is_there = incident.counter in usual.counters
     return usual.counters.index(incident.counter if is_there else ALL_ERRORS)
 
 
-def _level(seen: Floats, expected: Floats, burstiness: Floats) -> Floats:
-    return np.asarray((seen - 3 * np.sqrt(burstiness * seen.clip(0))) / expected.clip(1e-9))
+def _scans(usual: UsualErrors, spans: Mapping[int, tuple[int, int]], floor: int) -> Iterator[Scan]:
+    """Of windows that end where labels begin to come, and where most are in."""
+    for width, span in spans.items():
+        lags = [usual.first_delay, usual.slow_delay]
+        lags = [lag for lag in lags if width == HOUR or lag <= width * LENGTHS[width][-1]]
+        if lags and len((scan := Scan.of(width, *span, lags, floor)).edges):
+            yield scan
+
+
+def _judge(
+    usual: UsualErrors, traffic: Traffic, config: Spike, least_size: float
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """The score; the size, which is 1 where the excess is enough; what was seen; and expected."""
+    seen, expected = usual.tally(traffic, is_generous=True)
+    burst, excess, cells = usual.burstiness[:, None, None], seen - expected, usual.is_cell
+    loss = np.broadcast_to(usual.loss_each[:, None, None], seen.shape).copy()
+    usual_loss = np.maximum(expected[0] * loss[0], (expected * loss)[cells].sum(axis=0))
+    # An excess in the total is worth what the cells that supply its evidence are worth.
+    parts = np.vstack([(excess[0] - excess[cells].sum(axis=0))[None], excess[cells]]).clip(TINY)
+    parts = parts**2 / (expected[: len(parts)] + 1)
+    loss[0] = (parts * loss[: len(parts)]).sum(axis=0) / parts.sum(axis=0)
+    # Chance has many tries at a short window, so there the money must be beyond doubt too.
+    doubt = 2 * (traffic.scan.lengths < _SHORTEST_RISE) * np.sqrt(burst * seen.clip(0))
+    needed = np.maximum(LEAST_EVENTS * burst, (config.ratio - 1) * expected)
+    size = excess / np.maximum(needed, config.cost_rise * usual_loss / loss.clip(TINY) + doubt)
+
+    mean, spread = expected.copy(), np.ones(expected.shape)
+    if WITH_AMOUNTS in usual.counters:  # large errors are judged as a share of those seen
+        base = usual.counters.index(WITH_AMOUNTS)
+        share = (expected[base + 1 :] / expected[base].clip(TINY)).clip(max=0.9)
+        mean[base + 1 :], spread[base + 1 :], size[base] = share * seen[base], np.sqrt(1 - share), 0
+    score = z_score(seen / burst, mean / burst, usual.variance(traffic.scan), size >= least_size)
+    return score / spread, size, seen, expected
+
+
+def _level(seen: float, expected: float, burstiness: float) -> float:
+    """A lower bound on their ratio, and a wide one, since the window was picked for being high."""
+    return float((seen - 3 * (burstiness * max(seen, 0)) ** 0.5) / max(expected, TINY))

@@ -14,9 +14,9 @@ import numpy as np
 
 from evald.config.monitor import Monitor
 from evald.detectors.incidents import Incident
-from evald.detectors.past import LEAST_AGE, Past
+from evald.detectors.past import Past, TooYoungError
 from evald.detectors.pattern import learn
-from evald.detectors.scan import LEAST_EVENTS, Scan, paging_score, z_score
+from evald.detectors.scan import LEAST_EVENTS, Scan, first_pass, paging_score, z_score
 from evald.join.changes import Bools, Floats
 from evald.summaries.history.history import History
 from evald.summaries.history.scales import NO_SCORE
@@ -49,15 +49,13 @@ class UsualDecisions:
         self._history = history
         self._learned_at = past.now
         made = _served(past.read(history, SCORES))
-        is_old_enough = past.now - past.start >= LEAST_AGE
-        self.is_learned = is_old_enough and made["count"].sum() >= LEAST_PREDICTIONS
-        if not self.is_learned:
-            return
+        if not past.is_long_enough or made["count"].sum() < LEAST_PREDICTIONS:
+            raise TooYoungError
         totals = np.bincount(made["decision"], made["count"], len(monitor.all_decisions))
         self._decisions = np.sort(np.argsort(-totals, kind="stable")[:_MOST_DECISIONS])
-        *_, volume = counted = past.spread_out(made["place"], self._counted(made))
+        *_, volume = counted = past.series(made, self._counted(made))
         patterns = self._by_volume, self._by_time = [
-            learn(counted[:-1], exposure, past.times, past.is_calm)
+            learn(counted[:-1], exposure, past)
             for exposure in (volume, (volume > 0) * float(past.width))
         ]
         self._burstiness = np.minimum(*(pattern.burstiness for pattern in patterns))
@@ -81,14 +79,11 @@ class UsualDecisions:
             whole = _wholes(scan)
             limit = paging_score(whole.lengths)
             score = np.vstack([score, shares.is_constant[None] * limit])
-            if (passes := score >= limit).any():
-                at = int(passes.any(axis=(0, 1)).argmax())
-                scores = (score * passes)[..., at]
-                row, window = np.unravel_index(scores.argmax(), scores.shape)
-                counter = ([*self._decisions.tolist(), CONSTANT][row], 0)
-                onset, edge = int(whole.starts[window, at]), int(scan.edges[at])
+            if best := first_pass(score, limit):
+                counter = ([*self._decisions.tolist(), CONSTANT][best[0]], 0)
+                onset, edge = int(whole.starts[best[1:]]), int(scan.edges[best[2]])
                 shift = Incident("decision_shift", onset, edge, self._learned_at, counter, version)
-                found.append((edge, -float(scores.max()), shift))
+                found.append((edge, -float(score[best]), shift))
         return min(found, key=lambda each: each[:2])[-1] if found else None
 
     def first_calm(self, incident: Incident, start: int, end: int) -> int | None:
@@ -120,7 +115,7 @@ class UsualDecisions:
             near, far = (np.outer(np.arange(3) + past, thirds).ravel() for past in (0, 1))
             scan = Scan(width, edges, near, far, floor)
             made = _served(scan.read(self._history, SCORES))
-            volume = scan.spread_out(made["place"], made["count"][None])[0]
+            volume = scan.stretch.series(made, made["count"])
             for version in np.unique(made["version"]).tolist():
                 own = select(made, made["version"] == version)
                 if own["count"].sum() >= LEAST_EVENTS:
@@ -130,13 +125,13 @@ class UsualDecisions:
         def by_third(series: Floats) -> Floats:
             return np.array(np.split(scan.sums(series), 3, axis=1))
 
-        *_, volume = counted = scan.spread_out(made["place"], self._counted(made))
+        *_, volume = counted = scan.stretch.series(made, self._counted(made))
         seen, by_volume, by_time = (
             by_third(series / self._burstiness[:, None])
             for series in (
                 counted[:-1],
-                self._by_volume.rates(scan.times) * volume,
-                self._by_time.rates(scan.times) * scan.width * volume / all_volume.clip(1),
+                self._by_volume.rates(scan.stretch.times) * volume,
+                self._by_time.rates(scan.stretch.times) * scan.width * volume / all_volume.clip(1),
             )
         )
         # A row varies if its scores differ among themselves, or from those of the row before.
@@ -144,7 +139,7 @@ class UsualDecisions:
         means = scored["spread"] / scored["count"]
         varies = scored["spread_squared"] / scored["count"] - means**2 > 1e-9 * (1 + means**2)
         varies |= np.abs(np.diff(means, prepend=means[:1])) > 1e-9
-        marks = scan.spread_out(scored["place"], np.array([scored["count"], varies]))
+        marks = scan.stretch.series(scored, np.array([scored["count"], varies]))
         count, varied = by_third(marks).sum(axis=0)
         is_constant = (count * self._differing >= _DIFFERENT_SCORES) & (varied == 0)
         is_constant &= (by_third(marks)[:, 0] > 0).all(axis=0)

@@ -11,16 +11,16 @@ from evald.detectors.decisions import LEAST_PREDICTIONS
 from evald.detectors.incidents import COST_KINDS, Incident
 from evald.detectors.lopsided import Lopsidedness
 from evald.detectors.orphans import Orphanhood, orphanhood
-from evald.detectors.past import LEAST_AGE
-from evald.detectors.scan import last_edge
+from evald.detectors.past import LEAST_AGE, SET_ASIDE
+from evald.detectors.scan import LEAST_EVENTS, last_edge
 from evald.detectors.scores import UsualScores
-from evald.detectors.usual_errors import LEAST_ERRORS, LEAST_LABELS
+from evald.detectors.usual_errors import LEAST_LABELS
 from evald.detectors.watch import SHIFT, Watch
 from evald.summaries.completeness import WindowCompleteness
 from evald.summaries.history.history import History
 from evald.summaries.history.tables import LABELS, SCORES
 from evald.summaries.windows.sliding import first_instant
-from evald.times import DAY, MINUTE
+from evald.times import MINUTE
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,6 @@ class Examiner:
     def _examine(self, clock: int) -> Findings:
         monitor, history, watch, edge = self._monitor, self._history, self._watch, last_edge(clock)
         usual = watch.usual_errors(edge) if watch.first() is not None else None
-        usual = usual if usual and usual.is_learned else None
         spans = {
             window.name: (first_instant(window, clock), clock - window.delay)
             for window in monitor.windows
@@ -99,12 +98,12 @@ class Examiner:
         watch, learning = self._watch, dict[str, int | None]()
         if watch.first() is None:
             return {"cost": None, "decisions": None}
-        if not watch.usual_errors(edge).is_learned:
+        if watch.usual_errors(edge) is None:
             labels = self._history.around(LABELS, origin := watch.origin(COST_KINDS, edge), edge)
             errors = labels["count"] @ (labels["actual"] != labels["decision"])
-            progress = max(errors / LEAST_ERRORS, labels["count"].sum() / LEAST_LABELS)
+            progress = max(errors / LEAST_EVENTS, labels["count"].sum() / LEAST_LABELS)
             learning["cost"] = _ready_at(origin, edge, progress)
-        if not watch.usual_decisions(edge).is_learned:
+        if watch.usual_decisions(edge) is None:
             made = self._history.around(SCORES, origin := watch.origin(SHIFT, edge), edge)
             progress = made["count"] @ made["served"] / LEAST_PREDICTIONS
             learning["decisions"] = _ready_at(origin, edge, progress)
@@ -116,5 +115,5 @@ def _ready_at(origin: int, now: int, progress: float) -> int | None:
     if progress <= 0 or now <= origin:
         return None
     needed = (now - origin) / progress
-    needed += min(needed, DAY // 2)
+    needed += min(needed, SET_ASIDE)
     return int(max(origin + max(needed * 1.125, LEAST_AGE), now) + 10 * MINUTE)

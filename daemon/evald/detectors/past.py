@@ -1,4 +1,4 @@
-"""The stretch of history from which the usual is learned."""
+"""Stretches of the history as arrays, and the one from which the usual is learned."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,8 +15,12 @@ from evald.times import DAY, HOUR, MINUTE
 
 MEMORY = 28 * DAY
 LEAST_AGE = HOUR
-_SET_ASIDE = 12 * HOUR  # the latest, so that what is being judged has not already been learned
+SET_ASIDE = 12 * HOUR  # the latest, so that what is being judged has not already been learned
 _REFITS = (10 * MINUTE, HOUR, 6 * HOUR, DAY)
+
+
+class TooYoungError(Exception):
+    """Too little is known to say what is usual."""
 
 
 def fitting_times(origin: int, edge: int) -> tuple[int, int]:
@@ -26,47 +30,50 @@ def fitting_times(origin: int, edge: int) -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class Past:
-    now: int
+class Stretch:
     start: int
     end: int
     width: int
-    incidents: Sequence[Incident]
-
-    @classmethod
-    def before(
-        cls,
-        history: History,
-        now: int,
-        origin: int,
-        incidents: Sequence[Incident],
-        further: int = 0,
-    ) -> Self:
-        is_young = now - origin < 2 * DAY and history.finest_width(SCORES, origin) == MINUTE
-        width = MINUTE if is_young else HOUR
-        end = max(now - _SET_ASIDE, (origin + now) // 2) // width * width
-        start = max(-(-origin // width) * width, end - MEMORY - further // width * width)
-        return cls(now, start, max(end, start + width), width, incidents)
 
     @property
     def times(self) -> Ints:
         return np.arange(self.start, self.end, self.width)
+
+    def read(self, history: History, table: HistoryTable, floor: int = 0) -> Sums:
+        return history.buckets(table, self.width, max(self.start, floor), self.end)
+
+    def series(self, rows: Sums, values: Floats) -> Floats:
+        """From (series, rows) to (series, buckets), or the same for one series."""
+        places, size = (rows["bucket"] - self.start) // self.width, len(self.times)
+        sums = [np.bincount(places, each, size) for each in np.atleast_2d(values)]
+        return np.array(sums, float).reshape(*values.shape[:-1], size)
+
+
+@dataclass(frozen=True)
+class Past(Stretch):
+    now: int
+    incidents: Sequence[Incident]
+
+    @classmethod
+    def before(
+        cls, history: History, now: int, origin: int, incidents: Sequence[Incident], more: int = 0
+    ) -> Self:
+        is_young = now - origin < 2 * DAY and history.finest_width(SCORES, origin) == MINUTE
+        width = MINUTE if is_young else HOUR
+        end = max(now - SET_ASIDE, (origin + now) // 2) // width * width
+        start = max(-(-origin // width) * width, end - MEMORY - more // width * width)
+        return cls(start, max(end, start + width), width, now, incidents)
+
+    @property
+    def is_long_enough(self) -> bool:
+        return self.now - self.start >= LEAST_AGE
 
     @property
     def is_calm(self) -> Bools:
         times = self.times
         is_calm = np.ones(len(times), bool)
         for incident in self.incidents:
-            end = self.now if incident.end is None else incident.end
-            is_calm &= (times + self.width <= incident.onset) | (times >= end)
+            is_calm &= (times + self.width <= incident.onset) | (
+                times >= (incident.end or self.now)
+            )
         return is_calm
-
-    def read(self, history: History, table: HistoryTable) -> Sums:
-        """With the place of each row among the `times`."""
-        rows = history.buckets(table, self.width, self.start, self.end)
-        return rows | {"place": (rows["bucket"] - self.start) // self.width}
-
-    def spread_out(self, places: Ints, values: Floats) -> Floats:
-        """From (series, rows) to (series, buckets)."""
-        size = (self.end - self.start) // self.width
-        return np.array([np.bincount(places, row, size) for row in values], float)

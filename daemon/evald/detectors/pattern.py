@@ -14,6 +14,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from evald.detectors.past import Past
 from evald.join.changes import Bools, Floats, Ints
 from evald.times import DAY, HOUR
 
@@ -25,7 +26,7 @@ _LEAST_DAILY_SPREAD = 0.08
 _FIRST_DAILY_SPREAD = 0.2  # assumed on the first day, and less as days are seen
 _OUTLIER = 3  # standard deviations; what lies further out is cut back to there
 _MEDIAN_OF_A_SQUARE = 0.455  # of a standard normal
-_TINY = 1e-12
+TINY = 1e-12
 
 
 @dataclass(frozen=True)
@@ -40,16 +41,16 @@ class Pattern:
         return self.hourly_rates[:, times % WEEK // HOUR]
 
 
-def learn(counts: Floats, exposure: Floats, times: Ints, is_calm: Bools) -> Pattern:
-    """From even buckets. Those in an incident may show a pattern, and do not set the level."""
-    exposure = np.broadcast_to(exposure, counts.shape)
+def learn(counts: Floats, exposure: Floats, past: Past) -> Pattern:
+    """Buckets in an incident may show a pattern, and do not set the level."""
+    exposure, times, is_calm = np.broadcast_to(exposure, counts.shape), past.times, past.is_calm
     is_calm = is_calm if is_calm.any() else ~is_calm
     # One imagined event, so that what has never happened has a rate too.
     level = _ratio(counts[:, is_calm].sum(axis=1).clip(1), exposure[:, is_calm].sum(axis=1))[
         :, None
     ]
-    burstiness = _burstiness(counts[:, is_calm], level * exposure[:, is_calm])
-    variance = _daily_variance(counts, level * exposure, times, is_calm, burstiness)
+    bursts = burstiness(counts[:, is_calm], level * exposure[:, is_calm])
+    variance = _daily_variance(counts, level * exposure, times, is_calm, bursts)
 
     rates, hours = level.repeat(WEEK // HOUR, axis=1), np.arange(0, WEEK, HOUR)
     for period, width in _CYCLES:
@@ -63,38 +64,36 @@ def learn(counts: Floats, exposure: Floats, times: Ints, is_calm: Bools) -> Patt
             _sum_by(cell, each, slots).reshape(len(counts), -1, slots)
             for each in (counts * counted, expected * counted, expected * is_calm)
         )
-        rates = rates * _factors(seen, due, calm, variance, burstiness)[:, hours % period // width]
-    return Pattern(rates, variance, burstiness)
+        rates = rates * _factors(seen, due, calm, variance, bursts)[:, hours % period // width]
+    return Pattern(rates, variance, bursts)
 
 
-def _factors(
-    seen: Floats, due: Floats, calm: Floats, variance: Floats, burstiness: Floats
-) -> Floats:
+def _factors(seen: Floats, due: Floats, calm: Floats, variance: Floats, bursts: Floats) -> Floats:
     """From arrays of (counters, repeats, slots)."""
-    variance, burstiness = variance[:, None], burstiness[:, None]
+    variance, bursts = variance[:, None], bursts[:, None]
     is_whole = (due > 0) & (due >= due.max(axis=1, keepdims=True) / 8)
     repeats = is_whole.sum(axis=1)
     ordered = np.sort(np.where(is_whole, _ratio(seen, due), np.inf), axis=1)
     middle = np.take_along_axis(ordered, (repeats[:, None] - 1).clip(0) // 2, axis=1)
     peers = np.where(np.isfinite(middle), middle, 1) * due
-    scatter = np.sqrt(burstiness[:, None] * (peers + 1) + variance[:, None] * peers**2)
+    scatter = np.sqrt(bursts[:, None] * (peers + 1) + variance[:, None] * peers**2)
     seen = np.minimum(seen, peers + _OUTLIER * scatter)
 
     calm_seen = (seen * _ratio(calm, due)).sum(axis=(1, 2))
     level = _ratio(calm_seen.clip(1), calm.sum(axis=(1, 2)))[:, None]
     total, is_seen = due.sum(axis=1), repeats > 0
     own = np.where(is_seen, _ratio(seen.sum(axis=1), total), level)
-    noise = burstiness * level / total.clip(_TINY) + variance * level**2 / repeats.clip(1)
+    noise = bursts * level / total.clip(TINY) + variance * level**2 / repeats.clip(1)
     signal = _ratio((total * ((own - level) ** 2 - noise)).sum(axis=1), total.sum(axis=1))
     signal = signal.clip(0)[:, None]
     shrunk = level + (own - level) * _ratio(signal, signal + noise)
     # A slot that was low by chance would bring false pages, so it keeps the benefit of the doubt.
-    doubt = np.sqrt(burstiness * (own + 1 / total.clip(_TINY)) / total.clip(_TINY))
+    doubt = np.sqrt(bursts * (own + 1 / total.clip(TINY)) / total.clip(TINY))
     return np.asarray(np.maximum(shrunk, np.minimum(level, own + doubt)))
 
 
 def _daily_variance(
-    counts: Floats, expected: Floats, times: Ints, is_calm: Bools, burstiness: Floats
+    counts: Floats, expected: Floats, times: Ints, is_calm: Bools, bursts: Floats
 ) -> Floats:
     """From the same hours of two days, which may be a week apart or neighbours.
 
@@ -116,7 +115,7 @@ def _daily_variance(
         lag = apart * DAY // _BLOCK
         both = is_usable[:, lag:] & is_usable[:, :-lag]
         squares = (logs[:, lag:] - logs[:, :-lag]) ** 2 / 2
-        noise = burstiness[:, None] / ((seen[:, lag:] + seen[:, :-lag]) / 2 + 0.5)
+        noise = bursts[:, None] / ((seen[:, lag:] + seen[:, :-lag]) / 2 + 0.5)
         ordered = np.sort(np.where(both, squares, np.inf), axis=1)
         middle = np.take_along_axis(ordered, both.sum(axis=1, keepdims=True) // 2, axis=1)
         usual = np.maximum(middle / _MEDIAN_OF_A_SQUARE, noise + least)
@@ -130,7 +129,7 @@ def _daily_variance(
     return np.asarray(np.maximum(found, least))
 
 
-def _burstiness(counts: Floats, expected: Floats) -> Floats:
+def burstiness(counts: Floats, expected: Floats) -> Floats:
     """From how far each bucket lies off the line between its neighbours."""
     if counts.shape[1] < 3:
         return np.ones(len(counts))
@@ -153,4 +152,4 @@ def _sum_by(groups: Ints, values: Floats, multiple: int = 1) -> Floats:
 
 
 def _ratio(top: Floats, bottom: Floats) -> Floats:
-    return np.asarray(top / np.maximum(bottom, _TINY) * (bottom > 0))
+    return np.asarray(top / np.maximum(bottom, TINY) * (bottom > 0))

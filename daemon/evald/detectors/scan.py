@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from evald.detectors.past import Stretch
 from evald.join.changes import Bools, Floats, Ints
 from evald.summaries.history.history import History
 from evald.summaries.history.scales import DELAY_EDGES
@@ -53,10 +54,10 @@ class Scan:
         return cls(width, np.array([edge // width * width]), np.zeros(1, np.int64), far, 0)
 
     @property
-    def times(self) -> Ints:
-        """The starts of all the buckets that some window holds."""
+    def stretch(self) -> Stretch:
+        """All the buckets that some window holds."""
         first = int(self.edges[0]) - int(self.far.max()) * self.width
-        return np.arange(first, int(self.edges[-1]), self.width)
+        return Stretch(first, int(self.edges[-1]), self.width)
 
     @property
     def starts(self) -> Ints:
@@ -68,15 +69,17 @@ class Scan:
         return np.asarray(self.edges - self.near[:, None] * self.width - self.starts)
 
     def read(self, history: History, table: HistoryTable) -> Sums:
-        """With the place of each row among the `times`."""
-        first = int(self.edges[0]) - int(self.far.max()) * self.width
-        rows = history.buckets(table, self.width, max(first, self.floor), int(self.edges[-1]))
-        return rows | {"place": (rows["bucket"] - first) // self.width}
+        return self.stretch.read(history, table, self.floor)
 
-    def spread_out(self, places: Ints, values: Floats) -> Floats:
-        """From (series, rows) to (series, buckets)."""
-        size = len(self.edges) - 1 + int(self.far.max())
-        return np.array([np.bincount(places, row, size) for row in values], float)
+    def labelled(self, labels: Sums, values: Floats) -> Floats:
+        """From (series, rows) to (series, windows, moments), of the labels that are in by then."""
+        sums = np.zeros((len(values), len(self.far), len(self.edges)))
+        for band in np.flatnonzero(np.bincount(labels["band"])).tolist():
+            rows, delay = np.flatnonzero(labels["band"] == band), DELAY_EDGES[band : band + 1]
+            if in_buckets(delay, self.width) < self.far.max():
+                series = self.stretch.series({"bucket": labels["bucket"][rows]}, values[:, rows])
+                sums += self.sums(series, delay, np.ones((len(values), 1)))
+        return sums
 
     def sums(
         self, series: Floats, delays: Ints | None = None, shares: Floats | None = None
@@ -109,6 +112,15 @@ def in_buckets(delays: Ints, width: int) -> Ints:
 def last_edge(clock: int, width: int = MINUTE) -> int:
     """Of the latest moment that the clock has passed."""
     return (clock - GRACE - 1) // width * width
+
+
+def first_pass(scores: Floats, limits: Floats) -> tuple[int, int, int] | None:
+    """Of (counters, windows, moments): the highest at the first moment when any passes."""
+    if not (passes := scores >= limits).any():
+        return None
+    moment = int(passes.any(axis=(0, 1)).argmax())
+    counter, window = divmod(int((scores * passes)[..., moment].argmax()), scores.shape[1])
+    return counter, window, moment
 
 
 def paging_score(lengths: Ints) -> Floats:

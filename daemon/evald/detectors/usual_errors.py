@@ -4,77 +4,32 @@ Errors are counted with the predictions that made them, so labels that come in a
 hours or as a backfill bring no more than those predictions were always going to show. Each counter
 has two patterns, for each prediction and for each hour, and the higher one is expected: errors may
 follow the volume, or be steady while honest traffic swings. That is scaled by the share of its
-labels that has had time to come, which is learned as in an actuary's chain ladder.
+labels that has had time to come.
 """
 
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from evald.config.monitor import Monitor
-from evald.detectors.past import LEAST_AGE, Past
-from evald.detectors.pattern import learn
-from evald.detectors.scan import Scan, in_buckets
-from evald.join.changes import Bools, Censoring, Floats, Ints
+from evald.detectors.counters import ANY, Losses
+from evald.detectors.delays import ChainLadder
+from evald.detectors.past import Past, TooYoungError
+from evald.detectors.pattern import TINY, burstiness, learn
+from evald.detectors.scan import LEAST_EVENTS, Scan
+from evald.join.changes import Censoring, Floats
 from evald.summaries.history.history import History
-from evald.summaries.history.scales import DELAY_EDGES, NO_OCTAVE
+from evald.summaries.history.scales import NO_OCTAVE
 from evald.summaries.history.sums import Sums, grouped, select
 from evald.summaries.history.tables import LABELS, SCORES
-from evald.times import DAY, HOUR
+from evald.times import DAY, HOUR, MINUTE
 
-ANY = -1
-ALL_ERRORS = (ANY, 0)  # a counter is a cell or ANY, and the least octave of the amount
-WITH_AMOUNTS = (ANY, 1)
-
-_MOST_CELLS = 12  # the others are watched only in the total
-_LARGE_SHARES = (0.5, 0.25, 0.1)  # of the errors whose cost depends on their amount
-LONGEST_HORIZON = 120 * DAY
-LEAST_ERRORS, LEAST_LABELS = 10, 1000  # either is enough to learn from
-_TINY = 1e-9
+LEAST_LABELS = 1000  # enough to learn from, though they hold too few errors
 _SLACK = 12 * HOUR  # by which labels may be early; those of the first day may all come at once
 
 
-class Tally(NamedTuple):
-    """Arrays of (counters, windows, moments), in events."""
-
-    seen: Floats
-    expected: Floats
-
-
-class Losses:
-    """What each cell loses against the right answer."""
-
-    def __init__(self, monitor: Monitor) -> None:
-        costs = monitor.cost_matrix
-        self.decisions = costs.fixed.shape[1]
-        # Where a right answer earns something, a wrong one also costs that gain.
-        self._fixed, self._per_amount = (
-            (part - np.minimum(part.diagonal(), 0)[:, None]).ravel()
-            for part in (costs.fixed, costs.per_amount)
-        )
-        self.is_costly: Bools = (self._fixed > 0) | (self._per_amount > 0)
-        self.is_by_amount: Bools = self._per_amount > 0
-
-    def priced(self, rows: Sums) -> Sums:
-        cell = rows["actual"] * self.decisions + rows["decision"]
-        loss = self._fixed[cell] * rows["w"] + self._per_amount[cell] * rows["wa"]
-        return rows | {"cell": cell, "loss": loss}
-
-    def members(self, counters: list[tuple[int, int]], rows: Sums) -> Bools:
-        """Which rows each counter counts."""
-        cell = rows["cell"]
-        large = self.is_by_amount[cell] * rows["octave"].clip(0)
-        return np.array(
-            [
-                cell == own if own != ANY else self.is_costly[cell] & (large >= octave)
-                for own, octave in counters
-            ]
-        )
-
-
-@dataclass(frozen=True)
-class Evidence:
+class Traffic(NamedTuple):
     """What a scan needs of the history, for all served versions or for one."""
 
     scan: Scan
@@ -84,226 +39,159 @@ class Evidence:
 
 
 class UsualErrors:
+    """Arrays have a row for each of the `counters`."""
+
     def __init__(self, history: History, monitor: Monitor, past: Past, horizon: int) -> None:
-        self._history = history
-        self._has_all_labels = monitor.default_label is None
-        self.losses = losses = Losses(monitor)
-        self.past = past
+        self.past, self.losses = past, Losses(monitor)
+        self._history, self._has_all_labels = history, monitor.default_label is None
         made = _reportable(past.read(history, SCORES))
-        volume = past.spread_out(made["place"], made["w"][None])[0]
+        volume = past.series(made, made["w"])
         self.versions = grouped(made, ["version"], ["count"])
+        self._ladder = ChainLadder(past, volume, horizon)
+        labels = self._ladder.known(self.losses.priced(past.read(history, LABELS)))
 
-        # A band of delay is used once it is complete for a fair part of the predictions.
-        ages = past.now - past.width - past.times
-        complete = np.append(0, volume.cumsum())[(-ages).searchsorted(-DELAY_EDGES, "right")]
-        self._bands = int(np.sum((complete > volume.sum() / 5) & (horizon >= DELAY_EDGES)))
-        labels = losses.priced(past.read(history, LABELS))
-        is_in = ages[labels["place"]] >= DELAY_EDGES[labels["band"]]
-        labels = select(labels, is_in & (labels["band"] < self._bands))
+        self.counters = self.losses.counters(labels)
+        self.is_cell = np.array([cell != ANY for cell, _ in self.counters])
+        members = self.losses.members(self.counters, labels)
+        self._events, weight, loss = (members @ (1.0 * labels[k]) for k in ("count", "w", "loss"))
+        has_enough = self._events[0] >= LEAST_EVENTS or labels["count"].sum() >= LEAST_LABELS
+        if not (past.is_long_enough and has_enough):
+            raise TooYoungError
+        self._weight_each = np.where(self._events > 0, weight / self._events.clip(1), 1)
+        self.loss_each = (loss / self._events.clip(1)).clip(0)
 
-        self.counters = _choose_counters(labels, losses)
-        members = losses.members(self.counters, labels)
-        self.events, weight, loss = (
-            members @ labels[k].astype(float) for k in ("count", "w", "loss")
-        )
-        self.labels = int(labels["count"].sum())
-        self.is_learned = past.now - past.start >= LEAST_AGE and (
-            self.events[0] >= LEAST_ERRORS or self.labels >= LEAST_LABELS
-        )
-        if not self.is_learned:
-            return
-        self.weight_each = np.where(self.events > 0, weight / self.events.clip(1), 1)
-        self.loss_each = (loss / self.events.clip(1)).clip(0)
+        errors = np.where(members, labels["count"], 0.0)
+        self._learn_delays(labels, errors)
+        self._learn_patterns(labels, errors, volume)
+        # For each prediction, and then for each of those that get a label.
+        loss_rate = self._by_volume.rates(past.times)[0] @ volume / volume.sum() * self.loss_each[0]
+        gains = self._ladder.rates(labels, (labels["cost"] - labels["loss"])[None]).sum()
+        self._cost_rate = float(loss_rate + gains)
+        labelled = self._labels_each if self._has_all_labels else 1
+        self.usual_loss, self.usual_cost = float(loss_rate / labelled), self._cost_rate / labelled
 
-        # The last row is for all labels, right or wrong, by their weight.
-        counted = np.vstack([members * labels["count"], labels["w"]])
-        by_band = np.array([np.bincount(labels["band"], row, self._bands) for row in counted])
-        by_band = by_band.clip(0) / complete[: self._bands]
-        self.labels_each = float(by_band[-1].sum())
-        by_band[by_band.sum(axis=1) == 0] = by_band[-1] + _TINY
-        self._delays = by_band / by_band.sum(axis=1, keepdims=True)
-
-        # When the first of any counter's labels come, and when most or all of every one's have.
-        come = self._delays[:-1][self.events >= min(LEAST_ERRORS, self.events.max())].cumsum(axis=1)
-        self.first_delay = int(DELAY_EDGES[(come >= 0.005).argmax(axis=1).min()])
-        self.slow_delay, self.last_delay = (
-            int(DELAY_EDGES[(come >= share).argmax(axis=1).max()]) for share in (0.9, 0.99)
-        )
-
-        maturity = np.pad(self._delays[:-1].cumsum(axis=1), ((0, 0), (1, 0)))
-        maturity = maturity[:, DELAY_EDGES[: self._bands].searchsorted(ages, "right")]
-        counts, is_calm = past.spread_out(labels["place"], counted[:-1]), past.is_calm
-        # Where no label came at all, it was the feed that stopped and not the errors.
-        maturity = maturity * self._fed(past, labels, volume, ages)
-        # The curve is an average. Batches and office hours upset it, so it is a last resort.
-        if (is_mature := ages >= self.last_delay).mean() > 0.5:
-            counts, maturity = counts * is_mature, maturity * is_mature
-        is_large = np.array([octave > 0 for _, octave in self.counters])
-        maturity[np.ix_(is_large, labels["place"][labels["octave"] == NO_OCTAVE])] = 0
-        self._by_volume = learn(counts, maturity * volume, past.times, is_calm)
-        self._by_time = learn(counts, maturity * (volume > 0) * past.width, past.times, is_calm)
-        patterns = (self._by_volume, self._by_time)
-        # Until it has seen every hour, a rate for each hour would hide all that happens at night.
-        self._may_be_steady = past.end - past.start >= DAY or (
-            _fit(counts, maturity * (volume > 0)) > _fit(counts, maturity * volume) - 3
-        )
-        self.burstiness = self._shared(np.minimum(*(p.burstiness for p in patterns)))
-        self._daily_variance = np.minimum(*(p.daily_variance for p in patterns))
-
-        costs = monitor.cost_matrix
-        cell = (labels["actual"], labels["decision"])
-        paid = costs.fixed[cell] * labels["w"] + costs.per_amount[cell] * labels["wa"]
-        gains = (paid - labels["loss"] * members[0]) @ (1 / complete[labels["band"]])
-        rate = self._by_volume.rates(past.times)[0] @ volume / volume.sum()
-        self.cost_each = float(rate * self.loss_each[0] + gains)  # of a prediction
-        labelled = self.labels_each if self._has_all_labels else 1
-        self.loss_of_an_event = float(rate * self.loss_each[0] / labelled)
-        self.usual_cost = self.cost_each / labelled
-
-    def variance(self, scan: Scan) -> Floats:
-        """Of the true rate in each window: days differ, and the usual is an estimate."""
-        days = (scan.lengths / DAY).clip(1)
-        unsure = self.burstiness / self.events.clip(1)
-        return np.asarray(self._daily_variance[:, None, None] / days**0.75 + unsure[:, None, None])
-
-    def gather(self, scan: Scan) -> dict[int | None, Evidence]:
+    def traffic(self, scan: Scan) -> dict[int | None, Traffic]:
         """For all served versions, under None, and for each where there are several."""
         made = _reportable(scan.read(self._history, SCORES))
         labels = self.losses.priced(scan.read(self._history, LABELS))
-        labels = select(labels, labels["band"] < self._bands)
-        volume = scan.spread_out(made["place"], made["w"][None])[0]
-        found: dict[int | None, Evidence] = {
-            None: Evidence(scan, labels, volume, 1.0 * (volume > 0))
-        }
-        versions = np.unique(made["version"])
+        labels = select(labels, labels["band"] < len(self._ladder.edges))
+        volume = scan.stretch.series(made, made["w"])
+        found: dict[int | None, Traffic] = {None: Traffic(scan, labels, volume, np.sign(volume))}
+        versions = np.unique(made["version"]).tolist()
         for version in versions if len(versions) > 1 else ():
-            own = scan.spread_out(made["place"], (made["w"] * (made["version"] == version))[None])[
-                0
-            ]
+            own = scan.stretch.series(made, made["w"] * (made["version"] == version))
             its = select(labels, labels["version"] == version)
-            found[int(version)] = Evidence(scan, its, own, own / volume.clip(_TINY))
+            found[version] = Traffic(scan, its, own, own / volume.clip(TINY))
         return found
 
-    def tally(self, evidence: Evidence, is_generous: bool) -> Tally:
-        """A generous tally expects as many as may be in by now, and the other the likeliest."""
-        scan, labels = evidence.scan, evidence.labels
-        members = self.losses.members(self.counters, labels)
+    def tally(self, traffic: Traffic, is_generous: bool) -> tuple[Floats, Floats]:
+        """Seen and expected, as (counters, windows, moments). Generous is as many as may be in."""
+        scan, labels, volume, share = traffic
+        members, size = self.losses.members(self.counters, labels), len(self.counters)
         counted = [members * labels["count"], labels["w"][None]]
         if is_weighted := not np.array_equal(labels["w"], labels["count"]):
-            counted.append(members * labels["w"] / self.weight_each[:, None])
-        sums, size = self._sums(scan, labels, np.vstack(counted)), len(self.counters)
+            counted.append(members * labels["w"] / self._weight_each[:, None])
+        sums = scan.labelled(labels, np.vstack(counted))
         # One heavy weight is no rise, and nor is a larger sample with lighter weights.
         seen = np.minimum(sums[:size], sums[size + 1 :]) if is_weighted else sums[:size]
 
-        times = scan.times
-        by_volume = self._by_volume.rates(times) * evidence.volume
-        by_time = self._by_time.rates(times) * evidence.share * scan.width
-        delays, shares = DELAY_EDGES[: self._bands], self._delays[:-1]
-        soonest = np.where(delays <= DAY, 0, delays - _SLACK) if is_generous else delays
-        expected = scan.sums(by_volume, soonest, shares)
-        if is_generous and self._may_be_steady:
-            expected = np.maximum(expected, scan.sums(by_time, soonest, shares))
-        if self._has_all_labels:
-            labelled = sums[size] / max(self.labels_each, _TINY)  # in predictions
-            due = scan.sums(evidence.volume[None], delays, self._delays[-1:])
-            if not is_generous:
-                expected *= (labelled / due.clip(_TINY)).clip(max=1)
-            elif (
-                early := (labelled - due) / scan.sums(evidence.volume[None]).clip(_TINY)
-            ).max() > 0:
-                # Labels may come sooner, or for more predictions, than they used to.
-                hurried = scan.sums(by_volume, delays, shares) + early.clip(0) * scan.sums(
-                    by_volume
-                )
-                expected = np.maximum(expected, hurried)
-        return Tally(seen, expected)
+        times, delays = scan.stretch.times, self._ladder.edges
+        eventual = self._by_volume.rates(times) * volume
+        expected = scan.sums(eventual, delays, self._delays)
+        labelled = sums[size] / self._labels_each
+        due = (
+            scan.sums(volume[None], delays, self._all_delays) if self._has_all_labels else labelled
+        )
+        if not is_generous:
+            return seen, expected * ((labelled + TINY) / (due + TINY)).clip(max=1)
+        # Labels may come sooner, or for more predictions, than they used to.
+        expected += (
+            scan.sums(eventual) * (labelled - due).clip(0) / scan.sums(volume[None]).clip(TINY)
+        )
+        soonest = np.where(delays <= DAY, 0, delays - _SLACK)
+        steady = [self._by_time.rates(times) * share * scan.width] * self._may_be_steady
+        for pattern in (eventual, *steady):
+            expected = np.maximum(expected, scan.sums(pattern, soonest, self._delays))
+        return seen, expected
 
-    def loss(self, evidence: Evidence) -> Floats:
-        """What the errors of each window really cost."""
-        labels = evidence.labels
-        losses = labels["loss"] * self.losses.is_costly[labels["cell"]]
-        return np.asarray(self._sums(evidence.scan, labels, losses[None])[0])
+    def variance(self, scan: Scan) -> Floats:
+        """Of the true rate in each window: days differ, and the usual is an estimate."""
+        daily = np.minimum(self._by_volume.daily_variance, self._by_time.daily_variance)
+        unsure, days = self.burstiness / self._events.clip(1), (scan.lengths / DAY).clip(1)
+        return np.asarray(daily[:, None, None] / days**0.75 + unsure[:, None, None])
 
     def reported(self, start: int, end: int) -> tuple[float, float]:
         """The labels that should come in this time, and their cost, going by the predictions."""
-        edges = np.append(0, DELAY_EDGES[: self._bands])
+        edges = np.append(0, self._ladder.edges)
         first = max(start - int(edges[-1]), 0)
         made = _reportable(self._history.around(SCORES, first, end, min(end - first, 365 * DAY)))
-        middle = np.minimum(made["bucket"] + HOUR // 2, end)
-        due = []
-        for delays in self._delays[[-1, 0]]:
-            curve = np.append(0, delays.cumsum())
-            come = np.interp(end - middle, edges, curve) - np.interp(start - middle, edges, curve)
-            due.append(float(made["w"] @ come))
-        return due[0] * self.labels_each, due[1] * self.cost_each
-
-    def _shared(self, burstiness: Floats) -> Floats:
-        """A counter of several cells has bursts as large as those of any that matters in it."""
-        is_cell = np.array([cell != ANY for cell, _ in self.counters])
-        losses = self.events * self.loss_each
-        worst = burstiness[is_cell & (losses >= losses[0] / 4)].max(initial=1)
-        return np.where(is_cell, burstiness, np.maximum(burstiness, worst))
-
-    def _fed(self, past: Past, labels: Sums, volume: Floats, ages: Ints) -> Floats:
-        if not self._has_all_labels:
-            return np.ones(len(volume))
-        curve = np.append(0, self._delays[-1].cumsum())
-        due = (
-            volume
-            * self.labels_each
-            * curve[DELAY_EDGES[: self._bands].searchsorted(ages, "right")]
+        ages = np.array([[start], [end]]) - np.minimum(made["bucket"] + HOUR // 2, end)
+        labels, errors = (
+            float(
+                made["w"]
+                @ np.diff(np.interp(ages, edges, np.append(0, shares.cumsum())), axis=0)[0]
+            )
+            for shares in (self._all_delays[0], self._delays[0])
         )
-        seen = past.spread_out(labels["place"], labels["w"][None])[0]
-        each = labels["w"].sum() / max(self.labels, 1)
-        return np.where((due > 2 * LEAST_ERRORS * each) & (seen < due / 4), 0.0, 1.0)
+        return labels * self._labels_each, errors * self._cost_rate
 
-    def _sums(self, scan: Scan, labels: Sums, counted: Floats) -> Floats:
-        sums = np.zeros((len(counted), len(scan.far), len(scan.edges)))
-        for band in np.flatnonzero(np.bincount(labels["band"])).tolist():
-            rows, delay = np.flatnonzero(labels["band"] == band), DELAY_EDGES[band : band + 1]
-            if in_buckets(delay, scan.width) < scan.far.max():
-                series = scan.spread_out(labels["place"][rows], counted[:, rows])
-                sums += scan.sums(series, delay, np.ones((len(counted), 1)))
-        return sums
+    def _learn_delays(self, labels: Sums, errors: Floats) -> None:
+        rates = self._ladder.rates(labels, np.vstack([labels["w"], errors])).clip(0)
+        self._labels_each = max(float(rates[0].sum()), TINY)
+        rates[rates.sum(axis=1) == 0] = rates[0] + TINY
+        shares = rates / rates.sum(axis=1, keepdims=True)
+        self._all_delays, self._delays = shares[:1], shares[1:]
+        # When the first of any counter's labels come, and when most or all of every one's have.
+        come = self._delays[self._events >= min(LEAST_EVENTS, self._events.max())].cumsum(axis=1)
+        first, most, all_ = (
+            self._ladder.edges[(come >= q).argmax(axis=1)] for q in (0.005, 0.9, 0.99)
+        )
+        self.first_delay, self.slow_delay, self.last_delay = map(
+            int, (first.min(), most.max(), all_.max())
+        )
 
+    def _learn_patterns(self, labels: Sums, errors: Floats, volume: Floats) -> None:
+        past, ladder = self.past, self._ladder
+        counts, maturity = past.series(labels, errors), ladder.maturity(self._delays)
+        if self._has_all_labels:  # where hardly a label came, the feed stopped and not the errors
+            due = volume * self._labels_each * ladder.maturity(self._all_delays)[0]
+            is_plain = due > 2 * LEAST_EVENTS * labels["w"].sum() / labels["count"].sum()
+            maturity[:, is_plain & (past.series(labels, labels["w"]) < due / 4)] = 0
+        # The delays are averages, which batches and office hours upset, so they are a last resort.
+        if (is_mature := ladder.ages >= self.last_delay).mean() > 0.5:
+            maturity *= is_mature
+        lacks_amounts = past.series(labels, labels["octave"] == NO_OCTAVE) > 0
+        maturity[np.ix_(np.array(self.counters)[:, 1] > 0, lacks_amounts)] = 0
+        counts *= maturity > 0
 
-def _fit(counts: Floats, exposure: Floats) -> float:
-    """The log-likelihood of the total's counts, were they in proportion to the exposure."""
-    shares = exposure[0] / max(exposure[0].sum(), _TINY)
-    return float(counts[0] @ np.log(shares.clip(_TINY)))
+        exposures = maturity * volume, maturity * np.sign(volume) * past.width
+        self._by_volume, self._by_time = (learn(counts, each, past) for each in exposures)
+        # Until it has seen every hour, a rate for each hour would hide all that happens at night.
+        fits = [counts[0] @ np.log((e[0] / max(e[0].sum(), TINY)).clip(TINY)) for e in exposures]
+        self._may_be_steady = bool(past.end - past.start >= DAY or fits[1] > fits[0] - 3)
+
+        own = np.minimum(self._by_volume.burstiness, self._by_time.burstiness)
+        own = np.maximum(own, self._burstiness_by_minute())
+        # A counter of several cells has bursts as large as those of any that matters in it.
+        loss = self._events * self.loss_each
+        worst = own[self.is_cell & (loss >= loss[0] / 4)].max(initial=1)
+        self.burstiness = np.where(self.is_cell, own, np.maximum(own, worst))
+
+    def _burstiness_by_minute(self) -> Floats:
+        """A few days of hours are too few to show bursts."""
+        past = self.past
+        day = replace(past, start=max(past.start, past.end - DAY), width=MINUTE)
+        is_kept = self._history.finest_width(LABELS, day.start) == MINUTE
+        if past.width == MINUTE or past.end - past.start > 7 * DAY or not is_kept:
+            return np.ones(len(self.counters))
+        labels = self._ladder.known(self.losses.priced(day.read(self._history, LABELS)))
+        errors = np.where(self.losses.members(self.counters, labels), labels["count"], 0.0)
+        counts = day.series(labels, errors)[:, day.is_calm]
+        return burstiness(
+            counts,
+            np.ones(counts.shape) * counts.sum(axis=1, keepdims=True) / max(counts.shape[1], 1),
+        )
 
 
 def _reportable(made: Sums) -> Sums:
     return select(made, made["served"] & (made["censoring"] != Censoring.CENSORED))
-
-
-def horizon_of(history: History, monitor: Monitor, past: Past) -> int:
-    """Twice the delay of the slow labels of an ordinary day. Later ones are news of the past."""
-    losses = Losses(monitor)
-    rows = history.buckets(LABELS, DAY, past.end - LONGEST_HORIZON, past.end)
-    rows = losses.priced(select(rows, rows["bucket"] + DELAY_EDGES[rows["band"]] <= past.now))
-    rows = grouped(
-        select(rows, losses.is_costly[rows["cell"]]), ["cell", "bucket", "band"], ["count"]
-    )
-    slowest = [0]
-    for cell in np.argsort(-np.bincount(rows["cell"], rows["count"]))[:_MOST_CELLS]:
-        own = select(rows, rows["cell"] == cell)
-        if len(own["count"]):
-            _, first, day = np.unique(own["bucket"], return_index=True, return_inverse=True)
-            running = own["count"].cumsum()
-            before, totals = (running - own["count"])[first], np.bincount(day, own["count"])
-            bands = own["band"][running.searchsorted(before + 0.9 * totals).clip(max=len(day) - 1)]
-            slowest.append(int(np.sort(bands)[(len(bands) - 1) // 2]))
-    return int(np.clip(2 * DELAY_EDGES[max(slowest)], DAY, LONGEST_HORIZON))
-
-
-def _choose_counters(labels: Sums, losses: Losses) -> list[tuple[int, int]]:
-    by_cell = np.bincount(labels["cell"], labels["loss"], len(losses.is_costly))
-    cells = [c for c in np.argsort(-by_cell, kind="stable").tolist() if losses.is_costly[c]]
-    sized = select(labels, losses.is_by_amount[labels["cell"]] & (labels["octave"] != NO_OCTAVE))
-    by_octave = np.bincount(sized["octave"], sized["count"], 1)
-    above = by_octave[::-1].cumsum()[::-1] / max(by_octave.sum(), 1)
-    octaves = {int(np.abs(above - share).argmin()) for share in _LARGE_SHARES if by_octave.any()}
-    large = [(ANY, octave) for octave in sorted(octaves) if octave > 1 and above[octave] < above[1]]
-    large = [WITH_AMOUNTS, *large] if large else []
-    return [ALL_ERRORS, *((cell, 0) for cell in sorted(cells[:_MOST_CELLS])), *large]

@@ -4,16 +4,19 @@ All the moments that share one usual are judged at once, so a backlog of a year 
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 
 from evald.config.monitor import Monitor
 from evald.detectors import cost
 from evald.detectors.blame import blame
+from evald.detectors.counters import Losses
 from evald.detectors.decisions import CONSTANT, UsualDecisions
+from evald.detectors.delays import LONGEST_HORIZON, horizon
 from evald.detectors.incidents import COST_KINDS, Blame, Incident, IncidentLog, Kind
-from evald.detectors.past import MEMORY, Past, fitting_times
+from evald.detectors.past import MEMORY, Past, TooYoungError, fitting_times
 from evald.detectors.scan import last_edge
-from evald.detectors.usual_errors import LONGEST_HORIZON, UsualErrors, horizon_of
+from evald.detectors.usual_errors import UsualErrors
 from evald.summaries.history.history import History
 from evald.summaries.history.tables import REPORTS, SCORES
 from evald.times import DAY, HOUR, MINUTE, NO_TIME
@@ -72,10 +75,10 @@ class Watch:
         ended = [i for i in self.log.of(*kinds) if i.end is not None]
         return max([self.first() or 0, *(incident.end or 0 for incident in ended)])
 
-    def usual_errors(self, edge: int) -> UsualErrors:
+    def usual_errors(self, edge: int) -> UsualErrors | None:
         return self._errors_at(*self._fitted(COST_KINDS, edge))
 
-    def usual_decisions(self, edge: int) -> UsualDecisions:
+    def usual_decisions(self, edge: int) -> UsualDecisions | None:
         return self._decisions_at(*self._fitted(SHIFT, edge))
 
     def blame(self, incident: Incident, edge: int) -> Blame:
@@ -84,7 +87,7 @@ class Watch:
             predicted = None if decision == CONSTANT else self._monitor.all_decisions[decision]
             return Blame(predicted=predicted, version=names.get(incident.scope or 0, names[0]))
         usual = self.usual_errors(edge)
-        if not usual.is_learned or edge <= incident.onset:
+        if usual is None or edge <= incident.onset:
             return incident.blame
         return blame(self._history, self._monitor, usual, incident, edge, self._names())
 
@@ -103,19 +106,21 @@ class Watch:
         origin, incident = self.origin(kinds, edge), self.log.open_one(*kinds)
         return (incident.usual_at if incident else fitting_times(origin, edge)[0]), origin
 
-    def _learn_errors(self, now: int, origin: int) -> UsualErrors:
-        incidents = [i for i in self.log.of(*COST_KINDS) if not i.is_accepted and i.detected < now]
-        horizon = horizon_of(
-            self._history, self._monitor, Past.before(self._history, now, origin, incidents)
-        )
-        past = Past.before(self._history, now, origin, incidents, further=horizon)
-        return UsualErrors(self._history, self._monitor, past, horizon)
+    def _learn_errors(self, now: int, origin: int) -> UsualErrors | None:
+        longest = horizon(self._history, Losses(self._monitor), now)
+        with suppress(TooYoungError):
+            past = self._past(COST_KINDS, now, origin, longest)
+            return UsualErrors(self._history, self._monitor, past, longest)
+        return None
 
-    def _learn_decisions(self, now: int, origin: int) -> UsualDecisions:
-        incidents = [i for i in self.log.of(*SHIFT) if not i.is_accepted and i.detected < now]
-        return UsualDecisions(
-            self._history, self._monitor, Past.before(self._history, now, origin, incidents)
-        )
+    def _learn_decisions(self, now: int, origin: int) -> UsualDecisions | None:
+        with suppress(TooYoungError):
+            return UsualDecisions(self._history, self._monitor, self._past(SHIFT, now, origin))
+        return None
+
+    def _past(self, kinds: tuple[Kind, ...], now: int, origin: int, more: int = 0) -> Past:
+        incidents = [i for i in self.log.of(*kinds) if not i.is_accepted and i.detected < now]
+        return Past.before(self._history, now, origin, incidents, more)
 
     def _next_of_note(self, edge: int, end: int) -> int:
         """Passes over days in which nothing came, unless an incident may end in them."""
@@ -132,23 +137,21 @@ class Watch:
         end = min(end, fitting_times(self.origin(COST_KINDS, start), start)[1])
         usual, floor = self.usual_errors(start), self.floor(COST_KINDS)
         if incident is None:
-            found = usual.is_learned and cost.first_rise(
-                usual, config, start, end, floor, [*COST_KINDS]
-            )
-            return self._open(found or None, end)
+            found = cost.first_rise(usual, config, start, end, floor, COST_KINDS) if usual else None
+            return self._open(found, end)
 
         # The bound on its level is raised as evidence comes in, which brings its end nearer.
         looks = [incident.detected + HOUR * 2**doubling for doubling in range(_LOOKS)]
         end = min([end, *(look for look in looks if look > start)])
-        if start in looks and usual.is_learned:
+        if start in looks and usual:
             incident.level = max(incident.level, cost.level_so_far(usual, incident, start))
             self.log.update(incident)
         # Reports of one attack keep coming for a whole `wait`, and are not to page a second time.
         reporting = (self._monitor.wait or 0) if self._monitor.default_label is not None else 0
         overdue = incident.detected + max(self._patience(incident, COST_KINDS), reporting)
-        calm = cost.first_calm(usual, incident, start, end) if usual.is_learned else None
+        calm = cost.first_calm(usual, incident, start, end) if usual else None
         until = min(end, overdue, end if calm is None else calm)
-        if incident.kind == "cost_rise" and start < until:
+        if usual and incident.kind == "cost_rise" and start < until:
             spike = cost.first_rise(usual, config, start, until, floor, ["cost_spike"])
             if spike is not None:
                 self._close(incident, spike.detected, is_accepted=False)
@@ -160,10 +163,11 @@ class Watch:
         end = min(end, fitting_times(self.origin(SHIFT, start), start)[1])
         usual = self.usual_decisions(start)
         if incident is None:
-            found = usual.is_learned and usual.first_shift(start, end, self.floor(SHIFT))
-            return self._open(found or None, end)
+            return self._open(
+                usual.first_shift(start, end, self.floor(SHIFT)) if usual else None, end
+            )
         overdue = incident.detected + self._patience(incident, SHIFT)
-        calm = usual.first_calm(incident, start, end) if usual.is_learned else None
+        calm = usual.first_calm(incident, start, end) if usual else None
         return self._end(incident, calm, overdue, start, end)
 
     def _patience(self, incident: Incident, kinds: tuple[Kind, ...]) -> int:
