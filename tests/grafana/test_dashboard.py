@@ -8,7 +8,8 @@ from typing import NamedTuple
 import pytest
 
 from deploy.grafana.dashboard import PATH, generate
-from tests.export.traffic import FRAUD, MODERATION, fraud_events, moderation_events
+from deploy.grafana.promql import of_version
+from tests.export.traffic import ATTACK_SECONDS, FRAUD, MODERATION, fraud_events, moderation_events
 from tests.servers.evald import Evald, Scrape
 from tests.servers.programs import eventually
 from tests.servers.prometheus import Prometheus
@@ -51,7 +52,10 @@ def stack(kafka, tmp_path_factory):
     predictions, outcomes = fraud_events(now)
     for event in predictions:
         event["version"] = {"v1": CHAMPION, "v2": "v1"}.get(event["version"], event["version"])
+    # No threshold is advised during an attack, and this one's is yet to come.
+    calm = [[e for e in events if e["time"] < now] for events in fraud_events(now + ATTACK_SECONDS)]
     monitors = {
+        "calm": on_kafka(kafka, FRAUD | {"metrics": {"slice_ranking": True}}, calm),
         "fraud": on_kafka(kafka, FRAUD, (predictions, outcomes)),
         # Its windows stand still, so that its tables can be compared with one scrape.
         "moderation": on_kafka(kafka, MODERATION | {"windows": ["all"]}, moderation_events(now)),
@@ -101,7 +105,9 @@ def test_every_query_returns_data(stack):
         for title, panel in PANELS.items()
         for target in panel["targets"]
     }
-    assert [name for name, target in targets.items() if not stack.ask(target)] == []
+    silent = [name for name, target in targets.items() if not stack.ask(target)]
+    assert {title for title, _ in silent} <= {"Threshold"}
+    assert all(stack.ask(targets[name], monitor="calm", version="v1") for name in silent)
 
 
 def test_every_metric_and_legend_label_exists(stack):
@@ -124,7 +130,7 @@ def test_each_variable_offers_its_values(stack):
         offered[label] = {value for value in values if re.match(variable["regex"][1:-1], value)}
     assert offered == {
         "job": {"evald"},
-        "monitor": {"fraud", "moderation"},
+        "monitor": {"calm", "fraud", "moderation"},
         "version": {CHAMPION, "v1", "v3"},
         "window": {"10m", "1h"},
     }
@@ -188,3 +194,20 @@ def test_the_threshold_slice_and_version_tables_take_shape(tables):
     names, *_ = (versions := tables["fraud", "Versions against the champion"]).values()
     low = dict(zip(names["values"], versions["Low"]["values"], strict=True))
     assert {version for version, value in low.items() if value is not None} == {"v1", "v3"}
+    verdicts = dict(zip(names["values"], versions["Verdict"]["values"], strict=True))
+    assert verdicts == {CHAMPION: None, "v1": 0, "v3": -1}
+
+    _, *shares = (column["values"] for column in tables["fraud", "Decisions by slice"].values())
+    assert list(map(sum, zip(*shares, strict=True))) == pytest.approx([1] * 4)
+
+
+def test_the_headline_is_the_estimate_while_labels_are_still_coming(stack):
+    """Reports take over a minute, which is much of the shorter window."""
+    headline = PANELS["Cost of an event"]["targets"][0]
+    at = time.time() - 1
+    for window, kind in [("10m", "estimated"), ("1h", "expected")]:
+        shown, exported = (
+            stack.prometheus.query(interpolate(query, window=window), time=at)[0]["value"][1]
+            for query in (headline["expr"], of_version(f"evald_{kind}_cost"))
+        )
+        assert shown == exported

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from evald.export import page
 from evald.export.json_report import report
 from evald.export.period_report import json_rows
-from evald.gauges.catalog import EXPECTED_COST
+from evald.gauges.catalog import ESTIMATED_COST
 from evald.gauges.period_query import PeriodQuery
 from evald.gauges.periods import periods
 from evald.snapshot import Rejection
@@ -186,7 +186,7 @@ def test_a_live_page_follows_the_snapshots_keeps_its_selection_and_owns_up_when_
         expect(tab).to_have_url(f"{rig.url}/#monitor=fraud&version=v2&window=10m")
 
         fraud, moderation = latest.monitors
-        samples = [*fraud.samples, EXPECTED_COST.sample(777, "v2", "10m")]
+        samples = [*fraud.samples, ESTIMATED_COST.sample(777, "v2", "10m")]
         later = replace(fraud, clock=fraud.clock + 1, samples=samples)
         rig.snapshot = replace(latest, monitors=[later, moderation])
         expect(cost).to_have_text("777")

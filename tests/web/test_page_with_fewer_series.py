@@ -12,8 +12,8 @@ def show(tab, folder, **settings):
     predictions = [at | {"probabilities": [0.1, 0.9] + [0] * 11} for at in stamps]
     outcomes = [at | {"label": label} for at, label in zip(stamps, [1, 1, 2], strict=True)]
     monitor = MONITOR | {"classes": list(range(13))} | settings
-    config, snapshots = evaluate({"m": (monitor, (predictions, outcomes))})
-    (folder / "saved.html").write_text(page.render(snapshots[-1], config), encoding="utf-8")
+    config, snapshot, _ = evaluate({"m": (monitor, (predictions, outcomes))})
+    (folder / "saved.html").write_text(page.render(snapshot, config), encoding="utf-8")
     tab.goto((folder / "saved.html").as_uri())
 
 

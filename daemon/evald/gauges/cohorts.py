@@ -6,7 +6,7 @@ from evald.config.monitor import Monitor
 from evald.join.changes import Censoring, Floats, Ints
 from evald.summaries.history.history import History
 from evald.summaries.history.scales import NO_SCORE, SCORE_BINS
-from evald.summaries.history.sums import Sums, select, stacked
+from evald.summaries.history.sums import Sums, grouped, select, stacked
 from evald.summaries.history.tables import LABELLED_SCORES, QUICK, QUICK_LABELS, SCORES
 from evald.times import DAY, HOUR, MINUTE, SECOND
 from metrics_core import Cohorts
@@ -56,6 +56,8 @@ def read_cohorts(history: History, monitor: Monitor, start: int, end: int, clock
         return rows | {"period": period, "bin": (rows["bin"] - NO_SCORE) % bins}
 
     made = numbered(made)
+    if bins == 1:  # each row is about to get a column for every class
+        made = grouped(made, ("period", *SCORES.keys), ("count", "w", "wa"))
     made["labellable"] = made["count"] * (made["censoring"] != Censoring.CENSORED)
     made["chances"] = _chances(made, monitor)
     shape = (len(monitor.all_decisions), bins, len(monitor.classes))
