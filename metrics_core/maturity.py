@@ -15,7 +15,7 @@ from metrics_core.summary import Floats
 MATURE = 0.95
 _LEAST_COMPLETE = 0.1  # the share of the predictions that must have been through a band
 _LEAST_OF_A_CLASS, _LEAST_REPORTS, _LEAST_LABELS = 5, 20, 100
-_CLASS_PRIOR = 10  # labels; a cell with fewer follows mostly the curve of its class
+_CELL_PRIOR = 10  # labels; a cell with fewer follows its class or, among many, all the errors
 _DAY = 86_400
 _PATIENCE = 14 * _DAY  # stands for a `wait` that is not given
 _BEYOND_CHANCE = 3
@@ -47,9 +47,16 @@ class DelayCurves:
         self._is_known = counts.sum(axis=(0, 2)) >= _LEAST_OF_A_CLASS
         if default is not None:
             self._is_known[default] = False
-        by_class = np.einsum("d,dcb->cb", made.sum(axis=0), by_cell)
+        by_cell_in_all = made.sum(axis=0)[:, None, None] * by_cell
+        by_class = by_cell_in_all.sum(axis=0)
         by_class = _shares(np.where(self._is_known[:, None], by_class, by_class.sum(axis=0)))
-        by_cell = _shares(counts * _shares(by_cell) + _CLASS_PRIOR * by_class)
+        # Errors may be slow in every class, as appeals are, so together they count as one more.
+        self._is_error = np.eye(*counts.shape[:2]) == 0
+        self._is_error &= counts[self._is_error].sum() >= _LEAST_OF_A_CLASS
+        of_errors = _shares(by_cell_in_all[self._is_error].sum(axis=0))
+        self._curves = np.vstack([by_class[self._is_known], *[of_errors] * bool(of_errors.any())])
+        prior = np.where(self._is_error[..., None] & (past.shape[2] > 2), of_errors, by_class)
+        by_cell = _shares(counts * _shares(by_cell) + _CELL_PRIOR * prior)
         self._shares = np.concatenate([by_cell, by_class[None]])
         least = _LEAST_LABELS if default is None else _LEAST_REPORTS
         self.are_learned = bool(
@@ -58,7 +65,7 @@ class DelayCurves:
 
     def delay_of(self, share: float) -> float:
         """The time in which the slowest class gets this share of its labels."""
-        come = self._shares[-1, self._is_known].cumsum(axis=1).min(axis=0)
+        come = self._curves.cumsum(axis=1).min(axis=0)
         return float(self._edges[min(come.searchsorted(share), len(come) - 1)])
 
     def in_whole_bands(self, cohorts: Cohorts) -> Cohorts:
@@ -70,10 +77,7 @@ class DelayCurves:
 
     def usually_come(self, youngest: Floats, oldest: Floats) -> Floats:
         """Indexed [period, decision, class]. One more decision stands for any that is not known."""
-        ages = np.linspace(youngest, oldest, 9)[1::2, :, None]
-        starts = np.append(0, self._edges[:-1])
-        passed = ((ages - starts) / (self._edges - starts)).clip(0, 1).mean(axis=0)
-        passed[:, 0] = 1  # the first band holds the labels that come with their prediction
+        passed = self._passed(youngest, oldest)
         return np.asarray(np.tensordot(passed, self._shares, (1, 2)).clip(0, 1))
 
     def come(self, cohorts: Cohorts) -> Floats:
@@ -98,8 +102,12 @@ class DelayCurves:
         """
         if self.are_learned:
             whole = cohorts.made_by("w", "period", "decision")[..., None] * self._yields
-            due = (whole * self.come(cohorts)[:, :-1]).sum(axis=(0, 1))
-            shares = divided(due, whole.sum(axis=(0, 1)), np.inf)[self._is_known]
+            due, whole = (whole * self.come(cohorts)[:, :-1]).sum(axis=0), whole.sum(axis=0)
+            due, whole = (
+                np.append(cells.sum(axis=0)[self._is_known], cells[self._is_error].sum())
+                for cells in (due, whole)
+            )
+            shares = divided(due, whole, np.inf)
             return float(shares.min()) if np.isfinite(shares.min()) else None
         made, is_open = cohorts.made_by("labellable", "period"), cohorts.youngest < self._wait
         if not made.sum():
@@ -114,18 +122,25 @@ class DelayCurves:
     def usual_maturity(self, youngest: float, oldest: float) -> float:
         """Of a steady stream of predictions between these ages."""
         edges = np.linspace(youngest, oldest, 25)
-        come = self.usually_come(edges[:-1], edges[1:])[:, -1, self._is_known]
-        return float(come.mean(axis=0).min())
+        return float(self.slowest(edges[:-1], edges[1:]).mean())
 
-    def slowest(self, come: Floats) -> Floats:
-        """For each period, the least share that has come of any class."""
-        return np.asarray(come[:, -1, self._is_known].min(axis=1))
+    def slowest(self, youngest: Floats, oldest: Floats) -> Floats:
+        """For each period, the least share that has usually come of any class."""
+        return np.asarray((self._passed(youngest, oldest) @ self._curves.T).min(axis=1))
+
+    def _passed(self, youngest: Floats, oldest: Floats) -> Floats:
+        """How much of each band each period has been through."""
+        ages = np.linspace(youngest, oldest, 9)[1::2, :, None]
+        starts = np.append(0, self._edges[:-1])
+        passed: Floats = ((ages - starts) / (self._edges - starts)).clip(0, 1).mean(axis=0)
+        passed[:, 0] = 1  # the first band holds the labels that come with their prediction
+        return passed
 
     def _have_ended(self, past: Cohorts) -> bool:
         reach = self._edges[-1]
         if reach >= self._wait:
             return True
-        late = self._shares[-1, self._is_known] @ (self._edges > reach / 2)
+        late = self._curves @ (self._edges > reach / 2)
         is_flat = late.max() <= 1 - MATURE
         if self.default is not None:
             return bool(is_flat and reach >= self._wait / 2)

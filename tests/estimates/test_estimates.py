@@ -97,6 +97,17 @@ def test_a_model_trained_on_undersampled_data_gets_its_true_cost_and_rates(rng):
     )
 
 
+@pytest.mark.parametrize("classes", [5, 40])
+def test_errors_that_are_slow_in_every_class_are_awaited(rng, classes):
+    rows = payments(rng, 0, 8 * DAY, 4000, bad=uniform(0, 3 * DAY), risk=-4.5)
+    decision = rng.integers(classes, size=len(rows))
+    truth = (decision + rows.truth * rng.integers(1, classes, len(rows))) % classes
+    keys = {"classes": list(range(classes)), "cost": [], "wait": "4d"}
+    figures = Feed(replace(rows, decision=decision, truth=truth), **keys).at(8 * DAY)
+    assert figures("evald_label_maturity") == pytest.approx(1 / 6, abs=0.05)
+    assert figures("evald_estimated_cost") == pytest.approx(rows.truth.mean(), rel=0.12)
+
+
 def test_raw_scores_are_calibrated_too(rng):
     rows = payments(rng, 0, 11 * DAY, 6000) + payments(rng, 11 * DAY, 12 * DAY, 6000, risk=-2.5)
     rows = replace(rows, score=np.log(rows.score / (1 - rows.score)) + 3)

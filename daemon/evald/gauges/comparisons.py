@@ -55,8 +55,8 @@ class SharedTime:
         self._come: Floats | None = None
         self._trust = np.ones(len(buckets))
         if delays is not None:
-            self._come = delays.usually_come(*ages(buckets, spans, clock))
-            least = delays.slowest(self._come)
+            age = ages(buckets, spans, clock)
+            self._come, least = delays.usually_come(*age), delays.slowest(*age)
             self._trust = least * (least >= LEAST_COME)
 
     def against(self, champion: int, versions: Mapping[int, str], monitor: Monitor) -> Comparisons:
