@@ -68,3 +68,11 @@ def test_a_sampled_capture_is_judged_by_its_usual_share():
     assert rig.figures()("evald_orphan_ratio") == pytest.approx(0.8)
     rig.restart().decoders = plain
     assert run(rig, range(20, 28), orphan_share=1)[-1]
+
+
+def test_it_says_so_while_no_id_has_ever_matched():
+    rig = Rig(wait="30d")
+    run(rig, range(4), orphan_share=1)
+    assert rig.figures()("evald_no_id_matched") == 1
+    run(rig, range(4, 8), orphan_share=0.9)
+    assert rig.figures()("evald_no_id_matched") == 0

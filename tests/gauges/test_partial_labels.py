@@ -132,6 +132,22 @@ def test_a_lopsided_feed_is_noticed_unless_the_config_says_so(label, config, one
 def test_a_new_decision_is_not_blamed_for_labels_of_older_predictions():
     rig = Rig(**FRAUD, decisions=["review"])
     rig.send(*(prediction(0, n, 0.1) for n in range(1000)))
-    rig.send(*(prediction(1, f"new {n}", predicted="review") for n in range(1000)))
-    rig.send(*(outcome(2, n, "legit") for n in range(1000)))
+    rig.send(*(prediction(60, n, 0.1) for n in range(1000, 2000)))
+    rig.send(*(prediction(61, f"new {n}", predicted="review") for n in range(1000)))
+    rig.send(*(outcome(62, n, "legit") for n in range(2000)))
     assert rig.figures()("evald_decision_unlabelled", predicted="review") == 0
+
+
+def test_a_decision_that_is_no_longer_taken_or_is_labelled_later_is_not_unlabelled():
+    rig = Rig(**FRAUD, decisions=["review"], wait="9h")
+    for minute in range(0, 240, 4):
+        at, ids = 60 * minute, range(100 * minute, 100 * minute + 100)
+        kinds = {
+            id: "review" if id % 5 == 0 else "fraud" if id % 5 == 1 and minute < 60 else "legit"
+            for id in ids
+        }
+        due = [id for id in ids if kinds[id] != "review"]
+        due += [id - 2000 for id in ids if kinds[id] == "review" and minute >= 20]
+        rig.send(*(prediction(at, id, None, predicted=kinds[id]) for id in ids))
+        figures = rig.send(*(outcome(at, id, "legit") for id in due)).figures()
+        assert minute < 20 or not any(figures.series("evald_decision_unlabelled").values())

@@ -86,10 +86,10 @@ class Run:
         self.monitoring = Monitoring(name, self._rig.monitor, root, has_feed=True)
 
     def read(self, start, end):
-        events = self._rig.decode(
-            [e for e in events_of(self.monitoring.name) if start < e.at <= end]
-        )
-        self.monitoring.apply(events, instant(end), pause=lambda: None)
+        return self.take([e for e in events_of(self.monitoring.name) if start < e.at <= end], end)
+
+    def take(self, events, end):
+        self.monitoring.apply(self._rig.decode(events), instant(end), pause=lambda: None)
         return self
 
     def up_to_the_save(self):

@@ -7,10 +7,21 @@ from unittest.mock import DEFAULT, Mock
 import pytest
 
 from evald import migration
+from evald.gauges.period_query import PeriodQuery
+from evald.gauges.periods import periods
 from evald.state.keyspace import Keyspace
 from evald.state.rocks import RocksStore
 from evald.state.store import FORMAT, MemoryStore
+from tests.simulation.rig import outcome, prediction
 from tests.state.released import END, FOLDERS, MONITORS, POSITIONS, SAVED, Run, write
+
+LEARNED = tuple(
+    f"evald_{start}"
+    for start in (
+        *("cost_spike_", "cell_spike_", "incident_", "usual_cost", "expected_report"),
+        *("orphan_ratio", "no_id_matched", "learning", "ready_"),
+    )
+)
 
 
 def unpack(number, place):
@@ -24,15 +35,25 @@ def unpack(number, place):
     return json.loads((folder / "figures.json").read_text())
 
 
-def check_whole(name, store, shown_then):
+def exact(figures):
+    """Without what is worked out from the history, which format 1 did not have."""
+    return {series: value for series, value in figures.items() if not series.startswith(LEARNED)}
+
+
+def check_whole(name, store, shown_then, number=1):
+    kept = exact if number == 1 else dict
     undisturbed = Run(name, Keyspace(MemoryStore())).up_to_the_save()
     resumed = Run(name, Keyspace(store))
     shown_now = resumed.figures()
-    assert {series: shown_now.get(series) for series in shown_then} == pytest.approx(shown_then)
+    assert {s: shown_now.get(s) for s in kept(shown_then)} == pytest.approx(kept(shown_then))
+    assert shown_now["evald_learning cost"] == 0
+    assert shown_now.get("evald_usual_cost") == pytest.approx(
+        shown_then.get("evald_usual_cost"), 0.15
+    )
     assert resumed.monitoring.bookmark.positions == POSITIONS
     for period in [(SAVED, SAVED + 1800), (SAVED + 1800, END)]:
-        expected = undisturbed.read(*period).figures()
-        assert resumed.read(*period).figures() == pytest.approx(expected)
+        expected = kept(undisturbed.read(*period).figures())
+        assert kept(resumed.read(*period).figures()) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("name", MONITORS)
@@ -40,7 +61,7 @@ def check_whole(name, store, shown_then):
 def test_a_released_folder_opens_whole(tmp_path, number, name):
     shown_then = unpack(number, tmp_path)[name]
     with RocksStore(tmp_path / "state") as store:
-        check_whole(name, store, shown_then)
+        check_whole(name, store, shown_then, number)
 
 
 class KilledError(Exception):
@@ -57,3 +78,36 @@ def test_a_migration_that_is_killed_goes_on(tmp_path, monkeypatch, writes):
             Run("cards", Keyspace(store))
     with RocksStore(tmp_path / "state") as store:
         check_whole("cards", store, shown_then)
+
+
+def send(run, start, count, wrong_of_ten):
+    """Posts, one a second."""
+    events = [prediction(start + n, f"{start} {n}", None, predicted="a") for n in range(count)]
+    events += [
+        outcome(start + n, f"{start} {n}", "b" if n % 10 < wrong_of_ten else "a", weight=2)
+        for n in range(count)
+    ]
+    return run.take(events, start + count).figures()
+
+
+def test_the_spike_that_was_open_ends_and_the_old_baseline_finds_the_next(tmp_path):
+    assert unpack(1, tmp_path)["posts"]["evald_cost_spike"] == 1
+    with RocksStore(tmp_path / "state") as store:
+        run = Run("posts", Keyspace(store))
+        assert send(run, SAVED + 1, 1800, 0)["evald_cost_spike"] == 0
+        assert send(run, SAVED + 1801, 600, 5)["evald_cost_spike"] == 1
+
+
+def test_a_pair_from_before_the_history_can_be_corrected_in_it(tmp_path):
+    unpack(1, tmp_path)
+    with RocksStore(tmp_path / "state") as store:
+        run = Run("posts", Keyspace(store))
+        held = range((SAVED - 600 - 1800) // 60, (SAVED - 600) // 60)
+        figures = run.take(
+            [outcome(SAVED + 1, id, withdrawn=True) for id in held], SAVED + 1
+        ).figures()
+        assert figures["evald_events_total correction outcomes"] > 20
+        pipeline = run.monitoring.pipeline
+        query = PeriodQuery.parse({"every": "1m", "by": "prediction"})
+        rows = list(periods(pipeline.summaries, pipeline.monitor, query, []))
+        assert min(row.pairs for row in rows) == 0 < sum(row.pairs for row in rows)

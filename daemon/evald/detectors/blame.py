@@ -15,6 +15,7 @@ from evald.join.changes import Floats
 from evald.summaries.history.history import History
 from evald.summaries.history.sums import Sums, grouped, select
 from evald.summaries.history.tables import SLICE_ERRORS
+from evald.summaries.names import POOL
 
 _BEYOND_CHANCE = 3.5  # standard errors
 
@@ -91,8 +92,8 @@ def _carrier(parts: Mapping[int, Floats], burstiness: float) -> int | None:
 def _newcomer(usual: UsualErrors, labels: Sums) -> int | None:
     """A version that serves alone is named if it is new, as it is then what has changed."""
     for version in labels["version"][:1].tolist():
-        before = usual.versions["count"] @ (usual.versions["version"] == version)
-        if before < usual.versions["count"].sum() / 10:
+        served, counts = usual.versions["version"], usual.versions["count"]
+        if counts @ (served == version) < counts @ (served != POOL) / 10:
             return int(version)
     return None
 

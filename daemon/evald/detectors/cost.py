@@ -27,7 +27,7 @@ from evald.times import DAY, HOUR, MINUTE
 _TICKET_SCORE = 3.6
 _SHORTEST_RISE = 12 * HOUR
 _CLEARLY = 4  # a score
-_LEVELS = (1.25, 2.5)  # a far worse incident is not over just because it has eased
+_LEVELS, _EASING = (1.25, 2.5), 4  # a bad incident is not over just because it has eased
 
 
 class Standing(NamedTuple):
@@ -70,7 +70,8 @@ def level_so_far(usual: UsualErrors, incident: Incident, edge: int) -> float:
 
 def first_calm(usual: UsualErrors, incident: Incident, start: int, end: int) -> int | None:
     """The earliest of these moments at which the incident is over."""
-    row, level = opener(usual, incident), float(np.clip(incident.level, *_LEVELS))
+    row = opener(usual, incident)
+    level = max(float(np.clip(incident.level, *_LEVELS)), incident.level / _EASING)
     lag, found = min(usual.last_delay, usual.first_delay + DAY), []
     for width in LENGTHS if lag <= DAY else [HOUR]:
         if not len((scan := Scan.of(width, start, end, [lag], incident.onset)).edges):

@@ -56,7 +56,9 @@ class Lopsidedness:
         due = made * (others / others_made.clip(1)).clip(max=1)
         found = set()
         for decision in np.flatnonzero(due.sum(axis=1) >= _MISSED).tolist():
-            is_run, pace = np.ones(len(buckets), bool), 1.0
+            # In the bucket where a decision first appears, the labels may be for earlier ones.
+            since = made[decision].nonzero()[0][0]
+            is_run, pace = np.arange(len(buckets)) >= since + (since > 0), 1.0
             if (had := np.flatnonzero(labelled[decision])).size:
                 # It has had labels: perhaps fewer than the others, and perhaps later.
                 is_run = (buckets > buckets[had[-1]]) & (

@@ -66,6 +66,7 @@ class UsualErrors:
         # For each prediction, and then for each of those that get a label.
         loss_rate = self._by_volume.rates(past.times)[0] @ volume / volume.sum() * self.loss_each[0]
         gains = self._ladder.rates(labels, (labels["cost"] - labels["loss"])[None]).sum()
+        self._report_rate = float(self._ladder.rates(labels, labels["count"][None]).sum())
         self._cost_rate = float(loss_rate + gains)
         labelled = self._labels_each if self._has_all_labels else 1
         self.usual_loss, self.usual_cost = float(loss_rate / labelled), self._cost_rate / labelled
@@ -133,7 +134,7 @@ class UsualErrors:
             )
             for shares in (self._all_delays[0], self._delays[0])
         )
-        return labels * self._labels_each, errors * self._cost_rate
+        return labels * self._report_rate, errors * self._cost_rate
 
     def _learn_delays(self, labels: Sums, errors: Floats) -> None:
         rates = self._ladder.rates(labels, np.vstack([labels["w"], errors])).clip(0)
