@@ -1,6 +1,6 @@
 """False alerts, and time to alert, of the real detectors behind the shipped rules.
 
-    python -m tests.bench.alerts [--months 6] [--incidents 20] [--seed 1] [--only TEXT]
+    python -m tests.bench.alerts [--months 6] [--incidents 20] [--seed 2] [--only TEXT]
 
 Prints the tables in docs/alerts.md. Everything is seeded, and nothing depends on the machine.
 """
@@ -50,6 +50,7 @@ def incidents(scenario, rng, count, rule):
     """They begin at all times of day, with calm between them for twice their length."""
     slot = min(3 * scenario.lasts, scenario.lasts + 70 * DAY * bool(scenario.keys) + 8 * DAY)
     slot += 7 * HOUR + 11 * MINUTE
+    count *= 3 if scenario.incidents_a_run >= 20 else 1  # where they are cheap
     to_page, to_alert, pages, tails = [], [], [], []
     for _ in range(-(-count // scenario.incidents_a_run)):
         slots = scenario.history + slot * np.arange(scenario.incidents_a_run + 1)
@@ -99,8 +100,8 @@ def _bare(_, gauge):
 
 @click.command()
 @click.option("--months", default=6, help="Of traffic without incidents, for each row.")
-@click.option("--incidents", "count", default=20, help="For each row.")
-@click.option("--seed", default=1, help="The detectors were tuned on 0.")
+@click.option("--incidents", "count", default=20, help="For each row, or thrice that if brief.")
+@click.option("--seed", default=2, help="The detectors were tuned on 0.")
 @click.option("--only", multiple=True, help="The rows whose name holds this.")
 @click.option("--bare", is_flag=True, help="Take the gauges as they are, without promtool.")
 def main(months, count, seed, only, bare):

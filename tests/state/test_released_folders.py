@@ -47,9 +47,8 @@ def check_whole(name, store, shown_then, number=1):
     shown_now = resumed.figures()
     assert {s: shown_now.get(s) for s in kept(shown_then)} == pytest.approx(kept(shown_then))
     assert shown_now["evald_learning cost"] == 0
-    assert shown_now.get("evald_usual_cost") == pytest.approx(
-        shown_then.get("evald_usual_cost"), 0.15
-    )
+    usual = shown_then.get("evald_usual_cost", 0)
+    assert shown_now.get("evald_usual_cost", 0) == pytest.approx(usual, 0.15)
     assert resumed.monitoring.bookmark.positions == POSITIONS
     for period in [(SAVED, SAVED + 1800), (SAVED + 1800, END)]:
         expected = kept(undisturbed.read(*period).figures())
