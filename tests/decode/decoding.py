@@ -20,6 +20,7 @@ def instant(*parts):
 
 
 NOW = instant(2026, 6, 1)
+COST_BY_AMOUNT = [{"actual": 1, "predicted": 0, "per_amount": 1}]
 
 
 def monitor(**config):

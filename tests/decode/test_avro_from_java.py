@@ -10,20 +10,31 @@ from pathlib import Path
 import pytest
 
 from evald.config.registry import SchemaRegistry
-from tests.decode.decoding import NOW, accepted, decoder, has_ids, instant, records, rejected
+from tests.decode.decoding import (
+    COST_BY_AMOUNT,
+    NOW,
+    accepted,
+    decoder,
+    has_ids,
+    instant,
+    records,
+    rejected,
+)
 from tests.decode.registry_stand_in import StandIn, framed
 
 CASES = json.loads(Path(__file__).with_name("java_avro.json").read_text())
 
 
-def decode(name, **fields):
+def decode(name, cost=(), **fields):
     *others, schema = CASES[name]["schemas"]
     with StandIn() as registry:
         for number, other in enumerate(others):
             registry.register(10 + number, other, subject=str(number))
         references = [{"subject": str(number), "version": 1} for number in range(len(others))]
         registry.register(1, schema, references=references)
-        built = decoder(source={"fields": fields}, registry=SchemaRegistry(url=registry.url))
+        built = decoder(
+            source={"fields": fields}, registry=SchemaRegistry(url=registry.url), cost=cost
+        )
         return built.decode(records(framed(1, bytes.fromhex(CASES[name]["hex"]))), NOW)
 
 
@@ -45,7 +56,10 @@ def test_it_is_read(name):
     ("fields", "reason"), [({"time": "until"}, "bad_time"), ({"amount": "f"}, "out_of_range")]
 )
 def test_a_value_that_python_cannot_hold_rejects_where_it_is_read(fields, reason):
-    assert rejected(decode("unread values that Python cannot hold", **fields)).reason == reason
+    assert (
+        rejected(decode("unread values that Python cannot hold", COST_BY_AMOUNT, **fields)).reason
+        == reason
+    )
 
 
 def test_a_path_may_open_a_decimal_that_its_schema_has_opened():

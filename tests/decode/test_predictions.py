@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from evald import limits
-from tests.decode.decoding import NOW, accepted, predictions, records, rejected
+from tests.decode.decoding import COST_BY_AMOUNT, NOW, accepted, predictions, records, rejected
 
 ABC = {"classes": ["a", "b", "c"]}
 BY_AMOUNT = {"cost": [{"actual": 1, "predicted": 0, "per_amount": 1}]}
@@ -38,7 +38,7 @@ def test_the_stated_decision_stands_with_or_without_a_score():
         ("score", "high", "wrong_type"),
         ("score", [0.5], "wrong_type"),
         ("score", float("nan"), "out_of_range"),
-        ("score", "NaN", "out_of_range"),
+        ("score", "NaN", "missing_field"),
         ("score", 1.0001, "out_of_range"),
         ("score", -0.1, "out_of_range"),
         ("weight", 0, "out_of_range"),
@@ -58,8 +58,8 @@ def test_the_stated_decision_stands_with_or_without_a_score():
     ],
 )
 def test_a_bad_value_rejects_its_record_alone_and_is_named(field, value, reason):
-    good = {"id": 1, "score": 0.5}
-    events = predictions(good, good | {field: value}, good)
+    good = {"id": 1, "score": 0.5, "amount": 1}
+    events = predictions(good, good | {field: value}, good, cost=COST_BY_AMOUNT, unobserved=[1])
     (rejection,) = events.rejections
     assert (len(events), rejection.position, rejection.reason) == (2, 1, reason)
     assert rejection.cause.startswith(f"`{field}` ")

@@ -8,6 +8,7 @@ import pytest
 
 from evald.decode.reasons import REASONS
 from tests.decode.decoding import (
+    COST_BY_AMOUNT,
     accepted,
     confusion,
     has_ids,
@@ -331,5 +332,5 @@ def test_debezium(wrap, amount):
 
 def test_a_debezium_decimal_without_its_scale_is_not_guessed():
     source = {"format": "debezium", "fields": {"id": "txn", "label": "verdict", "amount": "loss"}}
-    events = outcomes(change("c", 0, after=dispute(1, "1")), source=source)
+    events = outcomes(change("c", 0, after=dispute(1, "1")), source=source, cost=COST_BY_AMOUNT)
     assert rejected(events).cause.startswith("`amount` (at loss) is not a number")

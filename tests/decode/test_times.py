@@ -39,6 +39,30 @@ def decode(time, **source):
         ("1735732800123", NOON + 123_000),
         (1735732800123456, NOON + 123456),
         (1735732800123456999, NOON + 123456),
+        ("2025-01-01 12:00:00 UTC", NOON),
+        ("2025-01-01 12:00:00.123 UTC", NOON + 123_000),
+        ("2025-01-01 04:00:00.000 -0800", NOON),
+        ("2025-01-01 12:00:00.000 Z", NOON),
+        ("2025-01-01 13:00:00.0000000 +01:00", NOON),
+        ("2025-01-01 13:00:00 +0100 CET", NOON),
+        ("2025-01-01 13:00:00 CET", NOON),
+        ("2025-01-01 13:00:00 GMT+1", NOON),
+        ("2025-01-01 07:00:00.000 America/New_York", NOON),
+        ("2025-01-01T13:00+01:00[Europe/Paris]", NOON),
+        ("2025-01-01T12:00:00Z[UTC]", NOON),
+        ("2025-01-01T13:00:00[Europe/Paris]", NOON),
+        ("2025/01/01 12:00:00", NOON),
+        ("2025/3/4 9:05", instant(2025, 3, 4, 9, 5)),
+        ("2025.03.04", instant(2025, 3, 4)),
+        ("2025-01-01 12:00:00 PM", NOON),
+        ("Jan 1, 2025 12:00 PM", NOON),
+        ("4 March 2025", instant(2025, 3, 4)),
+        ("04-MAR-2025", instant(2025, 3, 4)),
+        ("01JAN2025:12:00:00", NOON),
+        ("01/Jan/2025:13:00:00 +0100", NOON),
+        ("Wed, 01 Jan 2025 12:00:00 GMT", NOON),
+        ("Wed Jan  1 12:00:00 UTC 2025", NOON),
+        ("Wed Jan 01 2025 13:00:00 GMT+0100 (Central European Standard Time)", NOON),
     ],
 )
 def test_spellings_of_time(time, expected):
@@ -54,7 +78,7 @@ def test_an_ambiguous_date_is_refused_with_the_way_out(time):
 
 
 @pytest.mark.parametrize(
-    "time", ["now", "NaT", "2025-02-30T00:00:00", 20250230, float("nan"), 1e30, "0001-01-01"]
+    "time", ["now", "2025-02-30T00:00:00", 20250230, float("nan"), 1e30, "0001-01-01"]
 )
 def test_what_is_no_time_is_rejected(time):
     assert rejected(decode(time)).reason == "bad_time"
@@ -97,6 +121,35 @@ def test_what_is_no_count_of_days_is_rejected(time):
 
 def test_too_few_digits_do_not_fill_a_pattern():
     assert "does not match" in rejected(decode(2025031409, time_format="%Y%m%d%H%M%S")).cause
+
+
+@pytest.mark.parametrize(
+    "time", ["March 2025", "4 March", "04-Mar-25", "12:00:00", "2025/13/01", "Mon 2025", "2025/03"]
+)
+def test_no_part_of_a_date_is_made_up(time):
+    assert rejected(decode(time)).reason == "bad_time"
+
+
+def test_an_abbreviation_of_several_zones_needs_the_sources_zone():
+    time = "2025-01-01 06:00:00 CST"
+    assert "`time_zone`" in rejected(decode(time)).cause
+    assert accepted(decode(time, time_zone="America/Chicago"))["time"] == NOON
+
+
+def test_an_abbreviation_tells_which_of_a_repeated_hour_it_is():
+    events = decode("2025-10-26 02:30:00 CET", time_zone="Europe/Berlin")
+    assert accepted(events)["time"] == instant(2025, 10, 26, 1, 30)
+
+
+def test_a_patterns_fraction_is_optional():
+    events = decode("01/01/2025 12:00:00", time_format="%d/%m/%Y %H:%M:%S.%f")
+    assert accepted(events)["time"] == NOON
+
+
+@pytest.mark.parametrize("time_format", [None, "%d/%m/%Y"])
+@pytest.mark.parametrize("time", ["NA", "NaT", "\\N"])
+def test_a_word_for_no_value_is_no_time(time, time_format):
+    assert not accepted(decode(time, time_format=time_format))["has_time"]
 
 
 def test_a_boolean_is_no_time():

@@ -146,7 +146,7 @@ def test_the_layout_can_be_stated(path):
     [
         ("id,score,Score \n1,0.1,0.9", "2 columns named 'score'"),
         ("id,label\n1,a\n2,Köln".encode("cp1252"), "line 3: the encoding is not UTF-8"),
-        (CLEAN.encode("utf-16"), "line 1: the encoding is not UTF-8"),
+        (CLEAN.encode("utf-16"), "line 1: the encoding is not UTF-8. Set `encoding`"),
         (b"PK\x03\x04...", "save it as CSV"),
         (gzip.compress(CLEAN.encode())[:-9], "unfinished gzip"),
         ("just some words\n", "no header"),
@@ -156,6 +156,29 @@ def test_the_layout_can_be_stated(path):
 def test_a_file_that_cannot_be_read_says_why(path, content, message):
     with pytest.raises(EvaldError, match=message):
         read(path, content)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_is_read_where_it_is_stated(path, encoding):
+    records, _ = read(path, "id,label\r\n1,Köln €".encode(encoding), encoding=encoding)
+    assert records == {2: {"id": "1", "label": "Köln €"}}
+
+
+def test_a_wrong_encoding_is_named(path):
+    with pytest.raises(EvaldError, match="is not utf-16"):
+        read(path, CLEAN, encoding="utf-16")
+
+
+@pytest.mark.parametrize("delimiter", " \t,;")
+def test_rs_row_names_have_no_header(path, delimiter):
+    content = '"id" "score"\n"1" 7 0.5\n"2" 8 0.25\n'.replace(" ", delimiter)
+    rows = [{"": "1", "id": "7", "score": "0.5"}, {"": "2", "id": "8", "score": "0.25"}]
+    assert read(path, content) == (dict(enumerate(rows, 2)), {})
+
+
+def test_bare_decimal_commas_are_not_taken_for_row_names(path):
+    records, broken = read(path, "id,score\n1,0,5\n2,0,25\n")
+    assert (records, list(broken)) == ({}, [2, 3])
 
 
 def test_a_missing_file_is_named(path):

@@ -58,7 +58,7 @@ def replay(
     format_name: str,
     **period_options: str | None,
 ) -> None:
-    """Evaluate files of past events: JSON Lines, CSV or Parquet."""
+    """Evaluate files of past events: JSON, CSV, Parquet or workbooks."""
     from evald.config.load import load_config
     from evald.replay.plan import make_plans
     from evald.replay.run import run_replay

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 ROW, MESSAGE, TEXT, KEY, HEADERS = ROOTS = ("$row", "$message", "$text", "$key", "$headers")
-OPENERS = ("json", "csv", "base64", "tensor", "decimal", "connect", "response", "answer")
+OPENERS = ("json", "csv", "base64", "tensor", "decimal", "connect", "response", "answer", "lower")
 
 _STEP = re.compile(
     r"""

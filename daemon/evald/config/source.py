@@ -1,5 +1,6 @@
 """Where one stream of events comes from, and how to read it."""
 
+import codecs
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -37,7 +38,7 @@ class Source(Section):
     http: bool = False
     """Take events at `POST /v1/{monitor}/predictions` or `/outcomes`."""
     file: LocalPath | None = None
-    """A file for `evald replay`."""
+    """A file, a folder or a glob, for `evald replay`."""
     format: Literal["sagemaker", "kserve", "seldon", "debezium"] | None = None
     """A preset of `where`, `rows` and `fields`. What this source says overrides it."""
     where: Conditions = {}
@@ -50,7 +51,7 @@ class Source(Section):
     label_map: dict[Name, Name | None] = {}
     """From the feed's words to classes or decisions. `null` means that there is no outcome yet."""
     time_format: str | None = None
-    """A `strptime` pattern such as `%d/%m/%Y %H:%M`, for times that are not ISO 8601 or epoch. Or
+    """A `strptime` pattern such as `%d/%m/%Y %H:%M`, for times that are ambiguous without one. Or
     what a number counts: `epoch_seconds`, `epoch_days` or `spreadsheet_days`."""
     time_zone: ZoneInfo | None = None
     """The zone of times that name none, such as `Europe/Berlin`. By default, UTC."""
@@ -66,6 +67,10 @@ class Source(Section):
     """The decimal mark of a CSV file, if it cannot be told from the file."""
     skip_rows: int | None = Field(None, ge=0)
     """How many lines of a CSV file stand above its header, if it cannot be told from the file."""
+    encoding: str | None = None
+    """Of a text file that is not UTF-8, such as `cp1252` or `utf-16`."""
+    sheet: Name | None = None
+    """Of a workbook that has several tables."""
 
     def with_preset(self, stream: str) -> Self:
         """This source with its `format` spelled out."""
@@ -118,6 +123,11 @@ class Source(Section):
         if len(classes) > 2 and self.fields.get("score"):
             raise ValueError("`score` is for two classes: with more, list `probabilities`")
 
+    @field_validator("encoding")
+    @classmethod
+    def _check_encoding(cls, name: str | None) -> str | None:
+        return name and text_encoding(name)
+
     @field_validator("time_format")
     @classmethod
     def _check_time_format(cls, pattern: str | None) -> str | None:
@@ -153,6 +163,15 @@ class Source(Section):
         if any(choice.parts for locator in others for choice in choices_of(locator)):
             raise ValueError("`parts` is for `id` only")
         return self
+
+
+def text_encoding(name: str) -> str | None:
+    """None for UTF-8, which is the default."""
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError(f"{name!r} is not a text encoding, such as cp1252 or utf-16") from None
+    return None if codecs.lookup(name).name == "utf-8" else name
 
 
 def _keys(names: Sequence[str]) -> list[str]:

@@ -55,7 +55,8 @@ class Fields:
         if values is None:
             return np.full(len(self), np.nan)
         numbers, faults = rule.apply(only(values, wanted))
-        self.blame(name, faults)
+        if name not in self._plan.unused:
+            self.blame(name, faults)
         return np.array(numbers, np.float64)
 
     def flags(self, name: str) -> Mask:

@@ -46,10 +46,11 @@ def id_texts(values: list[Any]) -> list[Any]:
 def id_text(value: Any) -> str | Fault | None:
     """7, 7.0, "7" and "7.0" are one id, and "007" is another."""
     if isinstance(value, float | Decimal):
-        value = format(value, "f") if isinstance(value, Decimal) else repr(value)
+        # A decimal is exact at any size, so it is spared the test for lost digits below.
+        is_exact = isinstance(value, Decimal)
+        value = re.sub(r"\.0+$", "", format(value, "f")) if is_exact else repr(value)
         if not re.fullmatch(r"-?[0-9]+(\.0+)?", value):
             return _ROUNDED if "+" in value else Fault("wrong_type", "is not a whole number")
-        value = re.sub(r"\.0+", ".0", value)
     elif type(value) in (int, UUID):
         value = str(value)
     elif not isinstance(value, str):
@@ -62,6 +63,13 @@ def id_text(value: Any) -> str | Fault | None:
     if "." in text and (whole := _WHOLE.fullmatch(text)):
         return whole[1] if abs(int(whole[1])) < _EXACT_IN_A_FLOAT else _ROUNDED
     return _spelled_out(text) if "+" in text and _SCIENTIFIC.fullmatch(text) else text
+
+
+def lower_case(value: Any) -> Any:
+    """But for what `id_text` knows by its case: `NA` is no id, and `1E+11` is a rounded one."""
+    if not isinstance(value, str) or value.strip() in NO_VALUE or _SCIENTIFIC.fullmatch(value):
+        return value
+    return value.lower()
 
 
 def joined_id(parts: Sequence[Any]) -> str | Fault | None:

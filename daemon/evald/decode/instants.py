@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from evald import limits
 from evald.config.source import TIME_UNITS
 from evald.decode.reasons import Fault, wrong_type
+from evald.decode.words import is_missing
+from evald.decode.written_times import read_written
 from evald.times import MILLISECOND, NO_TIME, SECOND
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -34,7 +36,7 @@ _LONGEST_UNIFORM_TEXT = 40
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _ISO_SHAPE = re.compile(rb"0000-00-00[T ]00:00:00(\.0{1,9})?")
 
-_UNREADABLE = Fault("bad_time", "is not ISO 8601 or an epoch number: set `time_format`")
+_UNREADABLE = Fault("bad_time", "is not a time in a known spelling: set `time_format`")
 _AMBIGUOUS = Fault(
     "bad_time",
     "is ambiguous: in a date like 03-04-2024 the day or the month may come first. "
@@ -102,19 +104,34 @@ class TimeReader:
             # strptime lets a field have one digit, and so finds seconds in 2025031409.
             if not self._is_all_digits or moment.strftime(pattern) == text.strip():
                 return self._from_moment(moment)
+        if is_missing(text):
+            return NO_TIME
+        # Warehouses leave out a fraction that is zero.
+        if ".%f" in pattern:
+            whole = self._by_pattern(text, pattern.replace(".%f", ""))
+            if not isinstance(whole, Fault):
+                return whole
         return Fault("bad_time", f"does not match `time_format` {pattern}")
 
     def _from_text(self, text: str) -> int | Fault:
         if text[4:5] == "-" and text[-1] in "0123456789Z":  # spares most times the tests below
-            return self._from_moment(datetime.fromisoformat(text))
-        text = text.strip().upper()
+            try:
+                return self._from_moment(datetime.fromisoformat(text))
+            except ValueError:
+                pass
+        if is_missing(text):
+            return NO_TIME
+        written, text = text.strip(), text.strip().upper()
         if self._unit == "spreadsheet_days":  # five digits before it leave a comma one meaning
             text = _DECIMAL_COMMA.sub(r"\1.", text)
         if _NUMBER.fullmatch(text):
             return self._from_number(int(text) if text.isdecimal() else float(text))
         if _DAY_OR_MONTH_FIRST.match(text):
             return _AMBIGUOUS
-        return self._from_moment(datetime.fromisoformat(text))
+        with suppress(ValueError):
+            return self._from_moment(datetime.fromisoformat(text))
+        moment = read_written(written, self._zone)
+        return moment if isinstance(moment, Fault) else self._from_moment(moment)
 
     def _from_number(self, number: float) -> int | Fault:
         if self._unit:

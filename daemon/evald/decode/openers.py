@@ -9,6 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from evald.decode.answers import answer_fields, response_rows
+from evald.decode.ids import lower_case
 from evald.decode.messages import read_json, read_text
 from evald.decode.numbers import scaled_decimal
 from evald.decode.reasons import Fault, kind_of
@@ -96,4 +97,5 @@ _OPENERS: dict[str, Callable[..., Any]] = {
     "connect": _connect,
     "response": response_rows,
     "answer": answer_fields,
+    "lower": lower_case,
 }

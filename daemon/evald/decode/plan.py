@@ -22,6 +22,9 @@ class Plan:
         self.decisions = Vocabulary(monitor.all_decisions, source.label_map)
         self.has_inline_labels = stream == "predictions" and not monitor.outcomes
         self.gives_probabilities = bool(whole.fields.get("probabilities"))
+        # A bad value in one of these changes no figure, so it costs no row.
+        needs = {"amount": monitor.uses_amounts, "holdout": monitor.unobserved}
+        self.unused = {name for name, is_needed in needs.items() if not is_needed}
 
         self.locators: dict[str, list[Choice]] = {}
         self.class_fields: list[str] = []  # where `probabilities` has a path for each class

@@ -7,7 +7,7 @@ absent and a Fault where it cannot be had. Each part of a message is opened once
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import accumulate, repeat
+from itertools import accumulate, repeat, takewhile
 from typing import Any, Self
 
 from evald.config.paths import HEADERS, KEY, MESSAGE, ROW, TEXT, Having, Open, Path, RowIndex, Step
@@ -131,10 +131,10 @@ class TableRows(Scope):
         if path.root not in (ROW, MESSAGE):
             return path
         steps = path.steps
-        if all(isinstance(step, str) for step in steps):
-            dotted = ".".join(map(str, steps))  # nested data is often flattened under such names
-            if steps and self.has_key(dotted):
-                steps = (dotted,)
+        keys = list(takewhile(lambda step: isinstance(step, str), steps))
+        dotted = ".".join(map(str, keys))  # nested data is often flattened under such names
+        if keys and self.has_key(dotted):
+            steps = (dotted, *steps[len(keys) :])
         if steps and isinstance(steps[0], str):
             spellings = self._spellings.get(_folded(steps[0]), [])
             if len(spellings) == 1:

@@ -1,5 +1,6 @@
 """What the model said: a `score`, or `probabilities` in any of their shapes."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,14 @@ from numpy.typing import NDArray
 from evald.config.monitor import Monitor
 from evald.decode.answers import is_labelled
 from evald.decode.fields import Fields, Mask, only
+from evald.decode.messages import read_json
 from evald.decode.numbers import PROBABILITY, RAW_SCORE, Rule
 from evald.decode.plan import Plan
 from evald.decode.reasons import Fault, wrong_type
-from evald.decode.words import Vocabulary
+from evald.decode.words import Vocabulary, is_missing
 
 ROUNDING = 0.02
+_PRINTED_NUMBERS = re.compile(r"[\[{][-+0-9.eE,\s]+[\]}]")
 _NO_WINNER = Fault(
     "out_of_range",
     "has one label, whose score is not from 0.5 to 1 as a winner's would be. If that is the "
@@ -39,12 +42,24 @@ def are_positional(fields: Fields) -> list[bool] | bool:
     values = fields.values("probabilities")
     if not values:
         return False
+    if str in map(type, values):
+        values = [written_collection(v) if type(v) is str else v for v in values]
     return [isinstance(v, list) and len(v) > 1 and not isinstance(v[0], dict) for v in values]
 
 
 def complement(shares: Any) -> Any:
     """Rounded, so that 1 - 0.9 ties with 0.1 and falls in the same bin."""
     return np.round(1 - shares, 15)
+
+
+def written_collection(text: str) -> Any:
+    """A list or map in a cell: as JSON, or as Python, NumPy or PostgreSQL print one."""
+    if not text.startswith(("[", "{")):
+        return text
+    if _PRINTED_NUMBERS.fullmatch(text):
+        return text[1:-1].replace(",", " ").split()
+    value = read_json(text.replace("'", '"').encode(errors="replace"))
+    return text if isinstance(value, Fault) else value
 
 
 def _probabilities(
@@ -73,6 +88,8 @@ def _probabilities(
 
 def _in_order(value: Any, monitor: Monitor, classes: Vocabulary) -> list[Any] | Fault | None:
     width = len(monitor.classes)
+    if type(value) is str:
+        value = None if is_missing(value) else written_collection(value)
     if value is None or isinstance(value, Fault):
         return value
     if isinstance(value, dict):

@@ -17,6 +17,12 @@ T = TypeVar("T")
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _QUOTED_LENGTH = 40
+# As R, pandas, databases and spreadsheets write it. `None` and `-` are too often meant as words.
+_MISSING = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n"})
+
+
+def is_missing(text: str) -> bool:
+    return text.strip().lower() in _MISSING
 
 
 def each_distinct(rule: Callable[[Any], T], values: Sequence[Any]) -> list[T]:
@@ -45,7 +51,10 @@ class Vocabulary:
     def __init__(self, names: Sequence[str], label_map: Mapping[str, str | None]) -> None:
         self._names = names
         own = {label_key(name): index for index, name in enumerate(names)}
-        self._indexes: dict[str, int | None] = dict(own)
+        self._indexes: dict[str, int | None] = dict.fromkeys(_MISSING)
+        if set(list(own)[:2]) == {"0", "1"} and "2" not in own:  # PostgreSQL's booleans
+            self._indexes |= {"f": own["0"], "t": own["1"]}
+        self._indexes |= own
         for word, target in label_map.items():
             if target is None:
                 self._indexes[label_key(word)] = None

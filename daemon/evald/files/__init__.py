@@ -1,1 +1,1 @@
-"""JSON, CSV and Parquet files, read in chunks of records that keep their line numbers."""
+"""JSON, CSV, Parquet and workbooks, read in chunks of records that keep their line numbers."""

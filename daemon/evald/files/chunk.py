@@ -22,6 +22,10 @@ class TableHints:
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
     skip_rows: int | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    id_columns: frozenset[str] = frozenset()
+    holds_messages: bool = False  # the source says itself where a JSON object has its rows
     refuses_weight: bool = False  # the source does not say what a column of that name is
 
 

@@ -20,6 +20,26 @@ def _number(mark: str, groupers: str) -> re.Pattern[str]:
 _NUMBERS = {".": _number(".", "," + _SPACES), ",": _number(",", "." + _SPACES)}
 _TO_PLAIN = {".": str.maketrans("", "", "," + _SPACES), ",": str.maketrans(",", ".", "." + _SPACES)}
 _NOT_PLAIN = re.compile(f"[,{_SPACES}]")
+_UNIT = r"(?:[A-Z]{0,2}[$¢-¥\u20a0-\u20c0]|[A-Z]{3}|%)"
+# Its groups: what stands before the digits, the digits, and what stands after them.
+WITH_UNIT = re.compile(rf"(\(?[+-]?(?:{_UNIT}\s?)?)([+-]?[0-9.,](?:.*[0-9])?)((?:\s?{_UNIT})?\)?)")
+# With three zeros, 1.000 may be a thousand.
+_EXACT_DECIMAL = re.compile(r"(?![0-9]{1,3}\.000$)(0|-?[1-9][0-9]*)\.00+")
+
+
+def plain_readings(number: str) -> dict[str, str]:
+    """By decimal mark."""
+    return {
+        mark: number.translate(_TO_PLAIN[mark])
+        for mark, pattern in _NUMBERS.items()
+        if pattern.fullmatch(number)
+    }
+
+
+def whole_id(cell: object) -> object:
+    """A database writes 7 as `7.00` where its column is a decimal."""
+    exact = isinstance(cell, str) and _EXACT_DECIMAL.fullmatch(cell.strip())
+    return exact[1] if exact else cell
 
 
 class Decimals:
@@ -42,11 +62,11 @@ class Decimals:
                 continue
             for row, line in zip(rows, lines, strict=True):
                 cell = row[column].strip()
-                readings = {
-                    mark: cell.translate(_TO_PLAIN[mark])
-                    for mark, number in _NUMBERS.items()
-                    if number.fullmatch(cell)
-                }
+                readings = plain_readings(cell)
+                if not readings and (parts := WITH_UNIT.fullmatch(cell)):
+                    # The unit stays, since only the field can tell whether it belongs there.
+                    digits = plain_readings(parts[2])
+                    readings = {mark: parts[1] + text + parts[3] for mark, text in digits.items()}
                 if len(set(readings.values())) > 1:
                     unsure.append((row, column, line, readings))
                 elif readings:

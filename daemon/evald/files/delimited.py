@@ -10,7 +10,7 @@ from evald.errors import EvaldError
 from evald.files.chunk import CHUNK_ROWS, BrokenRow, Chunk, TableHints, column_key
 from evald.files.decimals import Decimals
 from evald.files.layout import HEAD_LINES, find_layout
-from evald.files.text import require_utf8
+from evald.files.text import require_decoded
 from evald.records import Records
 
 _ROW_LINES = 1000  # bounds how far a stray quote can make the reader go back
@@ -18,13 +18,13 @@ _ROW_LINES = 1000  # bounds how far a stray quote can make the reader go back
 
 def read_delimited(origin: str, blocks: Iterator[str], hints: TableHints) -> Iterator[Chunk]:
     csv.field_size_limit(limits.MESSAGE_BYTES)
-    lines = _lines(origin, blocks)
+    lines = _lines(origin, blocks, hints.encoding)
     head = list(islice(lines, HEAD_LINES + (hints.skip_rows or 0)))
     if not any(line.strip() for line in head):
         return
-    delimiter, skipped = find_layout(origin, head, hints)
+    delimiter, skipped, has_row_names = find_layout(origin, head, hints)
     rows = _Rows(chain(head[skipped:], lines), skipped + 1, delimiter)
-    header = _header(origin, rows, hints)
+    header = [""] * has_row_names + _header(origin, rows, hints)
     numbers = [name for name in header if column_key(name) in hints.number_columns]
     decimals = Decimals(origin, numbers, delimiter, hints.decimal)
 
@@ -37,10 +37,10 @@ def read_delimited(origin: str, blocks: Iterator[str], hints: TableHints) -> Ite
         yield Chunk(Records(origin, positions, values), broken)
 
 
-def _lines(origin: str, blocks: Iterator[str]) -> Iterator[str]:
+def _lines(origin: str, blocks: Iterator[str], encoding: str | None) -> Iterator[str]:
     first_line = 1
     for block in blocks:
-        require_utf8(origin, block, first_line)
+        require_decoded(origin, block, first_line, encoding)
         lines = block.split("\n")
         first_line += len(lines)
         yield from lines

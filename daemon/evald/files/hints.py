@@ -16,9 +16,18 @@ def table_hints(source: Source, stream: str, slices: Sequence[str]) -> TableHint
     read = [*_paths(source, fields), *map(parse_path, source.where)]
     # A cell that a path goes on to open, as with `.csv()`, is not one number.
     numbers = [path for path in _paths(source, _NUMBERS) if len(path.steps) == 1]
-    layout = (source.delimiter, source.decimal, source.skip_rows)
-    refuses_weight = "weight" not in source.fields and source.rows is None
-    return TableHints(_columns(read), _columns(numbers), *layout, refuses_weight)
+    return TableHints(
+        columns=_columns(read),
+        number_columns=_columns(numbers),
+        delimiter=source.delimiter,
+        decimal=source.decimal,
+        skip_rows=source.skip_rows,
+        encoding=source.encoding,
+        sheet=source.sheet,
+        id_columns=_columns(_paths(source, ["id"])),
+        holds_messages=source.rows is not None,
+        refuses_weight="weight" not in source.fields and source.rows is None,
+    )
 
 
 def _paths(source: Source, fields: Iterable[str]) -> Iterator[Path]:

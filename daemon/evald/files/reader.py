@@ -3,35 +3,50 @@
 import gzip
 import io
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from evald import limits
 from evald.errors import EvaldError
 from evald.files.chunk import Chunk, TableHints, column_key
+from evald.files.data_frames import may_be_frame, read_frame
+from evald.files.decimals import whole_id
 from evald.files.delimited import read_delimited
+from evald.files.folders import files_at, with_partitions
 from evald.files.json_text import is_document, read_document, read_lines
 from evald.files.parquet import read_parquet
-from evald.files.text import BLOCK_CHARACTERS, open_text, require_utf8
+from evald.files.text import BLOCK_CHARACTERS, ENCODING_ADVICE, open_text, require_decoded
+from evald.files.workbook import read_workbook
 
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # xlsx and ods, and xls
 
 
 def read_file(
     path: Path, hints: TableHints, advance: Callable[[float], None] = lambda size: None
 ) -> Iterator[Chunk]:
-    """`advance` is told how many more of the file's bytes each chunk stands for."""
-    for chunk in _read_chunks(path, hints, advance):
-        if hints.refuses_weight and len(chunk.records):
-            _refuse_weight(path, chunk.records.values[0])
-        yield chunk
+    """Or a folder, or a glob. `advance` is told how many more bytes each chunk stands for."""
+    for file in files_at(path):
+        for chunk in _read_chunks(file, hints, advance):
+            if len(chunk.records) and isinstance(chunk.records.values[0], Mapping):
+                if hints.refuses_weight:
+                    _refuse_weight(file, chunk.records.values[0])
+                _make_ids_whole(chunk.records.values, hints)
+            yield with_partitions(chunk, file)
 
 
-def _refuse_weight(path: Path, record: object) -> None:
+def _make_ids_whole(rows: Sequence[Any], hints: TableHints) -> None:
+    for name in [name for name in rows[0] if column_key(name) in hints.id_columns]:
+        if ".00" in "".join([str(row.get(name)) for row in rows]):
+            for row in rows:
+                row[name] = whole_id(row.get(name))
+
+
+def _refuse_weight(path: Path, record: Mapping[str, Any]) -> None:
     """A table often holds the model's features too, and a weight multiplies every figure."""
-    for name in record if isinstance(record, Mapping) else ():
+    for name in record:
         if column_key(name) == "weight":
             raise EvaldError(
                 f"{path}: the column {name!r} may be a sampling weight or a feature of the model. "
@@ -46,16 +61,21 @@ def _read_chunks(
     try:
         with path.open("rb") as file:
             magic = file.peek(4)[:4]
-            if magic == b"PK\x03\x04":
-                raise EvaldError(f"{path} is a workbook or a zip archive: save it as CSV")
+            if magic in _WORKBOOKS:
+                content = file.read()
+                yield from read_workbook(str(path), content, hints)
+                advance(len(content))
+                return
             if magic == b"PAR1":
-                yield from read_parquet(str(path), file.fileno(), advance)
+                yield from read_parquet(str(path), file.fileno(), hints, advance)
                 return
             binary = gzip.GzipFile(fileobj=file) if magic.startswith(b"\x1f\x8b") else file
-            with open_text(binary) as text:
+            with open_text(binary, hints.encoding) as text:
                 yield from _reporting(_read_text(path, text, hints), file, advance)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise EvaldError(f"{path} is a damaged or unfinished gzip file: {error}") from error
+    except UnicodeError as error:
+        raise EvaldError(f"{path} is not {hints.encoding}: {error}. {ENCODING_ADVICE}") from error
     except OSError as error:
         raise EvaldError(f"cannot read {path}: {error.strerror}") from error
 
@@ -63,7 +83,12 @@ def _read_chunks(
 def _read_text(path: Path, text: TextIO, hints: TableHints) -> Iterator[Chunk]:
     origin = str(path)
     head = text.read(BLOCK_CHARACTERS)
-    require_utf8(origin, head[:1], 1)
+    require_decoded(origin, head[:1], 1, hints.encoding)
+    if may_be_frame(head) and not hints.holds_messages:
+        rest = text.read()
+        if (chunks := read_frame(origin, head + rest, hints)) is not None:
+            return chunks
+        text = io.StringIO(rest)
     if is_document(head):
         return read_document(origin, head + text.read())
     blocks = _whole_lines(head, text)

@@ -1,4 +1,4 @@
-"""Bytes as text. Those that are not UTF-8 are kept, so that their line can be named."""
+"""Bytes as text. Those that do not fit the encoding are kept, so that their line can be named."""
 
 import gzip
 import io
@@ -7,21 +7,24 @@ from typing import TextIO
 from evald.errors import EvaldError
 
 BLOCK_CHARACTERS = 2**20
+ENCODING_ADVICE = (
+    "Set `encoding` on its source, such as cp1252 or utf-16, or give `evald init` --encoding"
+)
 
 
-def open_text(binary: io.BufferedReader | gzip.GzipFile) -> TextIO:
-    return io.TextIOWrapper(binary, encoding="utf-8-sig", errors="surrogateescape")
+def open_text(binary: io.BufferedReader | gzip.GzipFile, encoding: str | None) -> TextIO:
+    return io.TextIOWrapper(binary, encoding=encoding or "utf-8-sig", errors="surrogateescape")
 
 
 def original_bytes(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
 
 
-def require_utf8(origin: str, text: str, first_line: int) -> None:
+def require_decoded(origin: str, text: str, first_line: int, encoding: str | None) -> None:
     try:
         text.encode()
     except UnicodeEncodeError as error:
         line = first_line + text.count("\n", 0, error.start)
         raise EvaldError(
-            f"{origin}, line {line}: the encoding is not UTF-8. Save the file as UTF-8"
+            f"{origin}, line {line}: the encoding is not {encoding or 'UTF-8'}. {ENCODING_ADVICE}"
         ) from None

@@ -18,6 +18,7 @@ from evald.times import NO_TIME, format_duration
 
 _CAUSES_SHOWN = 3
 _PLACES_SHOWN = 3
+_WITHOUT_LINES = (".parquet", ".xlsx", ".xls", ".ods")
 
 
 def rejection_summary(rejections: Sequence[Rejection], unit: str | None = None) -> Iterator[str]:
@@ -30,7 +31,7 @@ def rejection_summary(rejections: Sequence[Rejection], unit: str | None = None) 
     for (origin, stream, reason), causes in groups.items():
         total = counted(sum(map(len, causes.values())), stream.removesuffix("s"))
         yield from paragraph(f"{origin}: {total} rejected ({reason})")
-        place = unit or ("row" if origin.lower().endswith(".parquet") else "line")
+        place = unit or ("row" if origin.lower().endswith(_WITHOUT_LINES) else "line")
         commonest = sorted(causes.items(), key=lambda item: -len(item[1]))
         for cause, positions in commonest[:_CAUSES_SHOWN]:
             listed = ", ".join(f"{place} {position}" for position in positions[:_PLACES_SHOWN])
@@ -62,6 +63,16 @@ def shared_ids(events: Events) -> int:
     return len(np.intersect1d(events.predictions["id"], events.labelled_ids))
 
 
+def has_no_outcomes_yet(monitor: Monitor, events: Events) -> bool:
+    """Whether their files are empty, as on a quiet night. That is no fault."""
+    was_read = events.skipped.get("outcomes") or any(
+        r.stream == "outcomes" for r in events.rejections
+    )
+    return bool(
+        monitor.outcomes and len(events.predictions) and not len(events.outcomes) and not was_read
+    )
+
+
 def why_no_pairs(monitor: Monitor, events: Events, snapshot: MonitorSnapshot) -> str | None:
     """None if something was evaluated."""
     figures = Figures(snapshot)
@@ -84,7 +95,8 @@ def why_no_pairs(monitor: Monitor, events: Events, snapshot: MonitorSnapshot) ->
         return (
             f"no id of the {counted(len(events.outcomes), 'outcome')} matches one of the "
             f"{counted(len(events.predictions), 'prediction')}. Ids are compared as text, so 007 "
-            "is not 7: see that `id` names the same thing on both sides"
+            "is not 7, and A7 is not a7: see that `id` names the same thing on both sides. Where "
+            "only the case differs, end both paths with `.lower()`"
         )
     if figures.get(catalog.EVENTS, "predictions", "unmatched") and monitor.wait is not None:
         return (

@@ -6,9 +6,15 @@ from collections.abc import Iterator, Sequence
 from evald.config.root import Config
 from evald.errors import EvaldError
 from evald.export.terminal import printable
+from evald.files.folders import files_at
 from evald.gauges.period_query import PeriodQuery
 from evald.replay.decoding import decode_files
-from evald.replay.diagnosis import misspellings, rejection_summary, why_no_pairs
+from evald.replay.diagnosis import (
+    has_no_outcomes_yet,
+    misspellings,
+    rejection_summary,
+    why_no_pairs,
+)
 from evald.replay.evaluation import Replay
 from evald.replay.output import FORMATS
 from evald.replay.plan import ReplayPlan
@@ -18,7 +24,7 @@ from evald.replay.progress import progress_bar
 def run_replay(
     config: Config, plans: Sequence[ReplayPlan], format_name: str, query: PeriodQuery
 ) -> None:
-    paths = [given.path for plan in plans for given in plan.inputs]
+    paths = [file for plan in plans for given in plan.inputs for file in files_at(given.path)]
     with progress_bar("Reading", sum(p.stat().st_size for p in paths if p.is_file())) as advance:
         read = [decode_files(plan, advance) for plan in plans]
     for events, never_found in read:
@@ -41,11 +47,12 @@ def run_replay(
             _write(pieces)
     _write(pieces)
 
-    failures = [
-        printable(f"{run.name}: nothing could be evaluated: {reason}")
-        for run in runs
-        if (reason := why_no_pairs(run.monitor, run.events, run.finish()))
-    ]
+    failures = []
+    for run in runs:
+        if has_no_outcomes_yet(run.monitor, run.events):
+            print(printable(f"{run.name}: the outcomes hold no records"), file=sys.stderr)
+        elif reason := why_no_pairs(run.monitor, run.events, run.finish()):
+            failures.append(printable(f"{run.name}: nothing could be evaluated: {reason}"))
     if failures:
         raise EvaldError("\n".join(failures))
 

@@ -1,0 +1,140 @@
+"""Folders, workbooks and data frames give the figures of the plain table."""
+
+import json
+from datetime import datetime
+from pathlib import Path
+
+import duckdb
+import pytest
+import xlsxwriter
+
+from tests.replay.command import configure, evald, replayed, words, write
+
+pytestmark = pytest.mark.usefixtures("in_scratch_folder")
+
+HEADER = ["id", "score", "label"]
+CELLS = [[1, 0.9, 1], [2, 0.8, 0], [3, 0.125, 0], [4, 0.2, 0]]
+ROWS = [dict(zip(HEADER, cells, strict=True)) for cells in CELLS]
+
+
+def config(file, monitor=None, **source):
+    monitors = {
+        "m": {"predictions": {"file": file, **source}, "windows": ["all"]} | (monitor or {})
+    }
+    Path("evald.yaml").write_text(json.dumps({"monitors": monitors}))
+    return "evald.yaml"
+
+
+def assert_right(config):
+    scrape = replayed(config)
+    assert [scrape.value(f"evald_{name}") for name in ("pairs", "accuracy")] == [4, 0.75]
+
+
+def workbook(**sheets):
+    with xlsxwriter.Workbook("p.xlsx", {"default_date_format": "dd/mm/yy hh:mm"}) as book:
+        for name, rows in sheets.items():
+            sheet = book.add_worksheet(name)
+            for number, row in enumerate(rows):
+                sheet.write_row(number, 1, row)
+    return "p.xlsx"
+
+
+@pytest.mark.parametrize("kind", ["parquet", "csv", "json"])
+@pytest.mark.parametrize("file", ["out", "out/*", "out/**/part*"])
+def test_partitions_are_columns(kind, file):
+    write("all.csv", ROWS)
+    for version, ids in [("a%2F1", "id < 3"), ("b", "id > 2")]:
+        Path(f"out/version={version}").mkdir(parents=True)
+        duckdb.sql(f"COPY (FROM 'all.csv' WHERE {ids}) TO 'out/version={version}/part.{kind}'")
+    Path("out/_temporary").mkdir()
+    for marker in ["_SUCCESS", ".part.crc", "_temporary/part.csv"]:
+        Path("out", marker).write_text("junk")
+    scrape = replayed(config(file))
+    assert [scrape.value("evald_accuracy", version=v) for v in ("a/1", "b")] == [0.5, 1]
+
+
+def test_a_name_with_brackets_is_no_glob_if_it_exists():
+    assert_right(config(write("scores [1].csv", ROWS)))
+
+
+@pytest.mark.parametrize(
+    ("file", "cause"),
+    [("*.csv", "no file matches"), ("d/_delta_log", "has no files"), ("d", "a Delta table")],
+)
+def test_a_folder_that_cannot_be_read_says_why(file, cause):
+    Path("d/_delta_log").mkdir(parents=True)
+    assert cause in evald("replay", config(file), exits=1).stderr
+
+
+def test_a_workbooks_table_is_found_among_notes_and_under_a_title():
+    assert_right(config(workbook(Notes=[["Made in March"]], Data=[["Title"], [], HEADER, *CELLS])))
+
+
+def test_two_tables_in_a_workbook_need_a_choice():
+    file = workbook(Old=[HEADER, CELLS[0]], New=[HEADER, *CELLS])
+    assert "Old, New: set `sheet`" in evald("replay", config(file), exits=1).stderr
+    assert "no sheet 'x'" in evald("replay", config(file, sheet="x"), exits=1).stderr
+    assert_right(config(file, sheet="New"))
+
+
+def test_a_workbook_keeps_its_times_and_row_numbers_and_refuses_rounded_ids():
+    time = datetime(2025, 3, 4, 9, 30)
+    rows = [[*HEADER, "time", "note"], [1, 0.5, True, time, "a\nb"], [12e14, 0.5, 1, time, ""]]
+    result = evald("replay", config(workbook(Data=rows)))
+    assert "up to 2025-03-04T09:30" in result.stdout
+    assert "row 3: `id` is a floating-point number that has lost digits" in words(result.stderr)
+
+
+FRAMES = {
+    "columns": {name: {str(n): row[name] for n, row in enumerate(ROWS)} for name in HEADER},
+    "index": {f"row{n}": row for n, row in enumerate(ROWS)},
+    "split": {"columns": HEADER, "index": [0, 1, 2, 3], "data": CELLS},
+    "split without index": {"columns": HEADER, "data": CELLS},
+    "table": {"schema": {"fields": [{"name": name} for name in HEADER]}, "data": ROWS},
+}
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize("frame", FRAMES.values(), ids=FRAMES)
+def test_pandas_forms_of_json(frame, indent):
+    Path("p.json").write_text(json.dumps(frame, indent=indent))
+    assert_right(config("p.json"))
+
+
+def test_a_lone_message_is_not_taken_for_a_frame():
+    write("p.json", [{"request": {"id": 1}, "answer": {"p": 0.9, "y": 1}}])
+    fields = {"score": "answer.p", "label": "answer.y"}
+    assert replayed(config("p.json", fields=fields)).value("evald_pairs") == 1
+
+
+@pytest.mark.parametrize("kind", ["parquet", "csv"])
+@pytest.mark.parametrize("scale", [2, 9])
+def test_a_decimal_column_of_ids_matches_integers(kind, scale):
+    write("p.csv", [row | {"id": row["id"] + 2**60} for row in ROWS])
+    duckdb.sql(f"COPY (SELECT id::DECIMAL(38, {scale}) AS id, label FROM 'p.csv') TO 'o.{kind}'")
+    assert_right(config("p.csv", {"outcomes": {"file": f"o.{kind}"}}))
+
+
+def test_units_follow_the_files_decimal_mark():
+    Path("p.csv").write_text("score;label;amount\n12,5 %;1;1.234 €\n")
+    cost = {"cost": [{"actual": 1, "predicted": 0, "per_amount": 1}]}
+    assert replayed(config("p.csv", cost)).value("evald_cost") == 1234
+
+
+def test_an_unknown_encoding_is_refused_with_the_config():
+    result = evald("replay", config("p.csv", encoding="hex"), exits=1)
+    assert "'hex' is not a text encoding" in result.stderr
+
+
+def test_ids_that_differ_in_case_are_told_the_step():
+    result = evald(
+        "replay", configure([{"id": "a", "score": 1}], [{"id": "A", "label": 1}]), exits=1
+    )
+    assert "`.lower()`" in result.stderr
+
+
+@pytest.mark.parametrize("content", ["", "id,label\n", "[]"])
+def test_an_empty_file_of_outcomes_leaves_the_predictions_waiting(content):
+    Path("o").write_text(content)
+    result = evald("replay", config(write("p.csv", ROWS), {"outcomes": {"file": "o"}}))
+    assert "the outcomes hold no records" in result.stderr
