@@ -8,6 +8,6 @@ def schema() -> None:
     """Print the config's JSON Schema, for editors."""
     import json
 
-    from evald.onboarding.schema import config_schema
+    from evald.config.json_schema import config_schema
 
     click.echo(json.dumps(config_schema(), indent=2))
