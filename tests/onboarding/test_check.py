@@ -30,6 +30,22 @@ def test_it_counts_matches_and_the_labels_that_miss_the_wait():
     assert "10 of 50 (20.0%) miss `wait` (40m)" in report
 
 
+def test_it_says_when_retention_may_have_cut_the_delays_short():
+    older = [{"id": f"gone{n}", "time": START + 100, "label": 1} for n in range(50)]
+    assert "cut short" not in checked()
+    report = checked(OUTCOMES[:30] + older)
+    assert "no delay over 30m" in report
+    assert "50 of 80 (62.5%) labels have no prediction. If retention" in report
+
+
+def test_it_breaks_predictions_down_by_version_and_shadow():
+    shadows = [row | {"version": "b", "shadow": True} for row in PREDICTIONS[:20]]
+    unmarked = [row | {"version": "c"} for row in PREDICTIONS[-5:]]
+    report = words(evald("check", configure(PREDICTIONS + shadows + unmarked, OUTCOMES)).output)
+    assert "default served 100 50 b shadow 20 19 c served 5 0" in report
+    assert "another version served: 5 predictions" in report
+
+
 def test_it_sizes_the_state_from_the_rate_and_the_wait():
     assert f"make 86,400 ids, of {STATE_BYTES_PER_ID} bytes each" in checked(wait="1d")
 

@@ -21,7 +21,7 @@ def test_any_text_is_read_back_as_it_was_and_prints_safely(text):
 
 
 def test_comments_and_keys_that_are_off_sit_at_their_level():
-    cost = DraftEntry("cost", [{"actual": "no", "fixed": 1}], note="Optional.", is_off=True)
+    cost = DraftEntry("cost", [{"actual": "no", "fixed": 1}], doubt="how much?", is_off=True)
     source = DraftBlock([DraftEntry("id", None, doubt="which?")])
     assert to_yaml(
         DraftBlock([DraftEntry("m", DraftBlock([DraftEntry("outcomes", [source]), cost]))])
@@ -31,7 +31,7 @@ def test_comments_and_keys_that_are_off_sit_at_their_level():
         "    -\n"
         "      # CHECK: which?\n"
         "      id: null\n"
-        "  # Optional.\n"
+        "  # CHECK: how much?\n"
         "  # cost:\n"
         '  #   - {actual: "no", fixed: 1}\n'
     )

@@ -103,7 +103,7 @@ def test_a_tables_weight_must_be_settled_before_anything_runs():
 
 def test_names_in_the_data_stay_text_in_the_config():
     names = ["yes: ${HOME}", "no #\n- x"]
-    rows = [{"score": (n + 0.5) / 40, "the.label": names[n >= 20]} for n in range(40)]
+    rows = [{"score": (n + 0.5) / 40, "the.label": names[n >= 21]} for n in range(40)]
     evald("init", write("odd.csv", rows))
     assert replayed(CONFIG).value("evald_confusion", actual=names[0], predicted=names[0]) == 20
 
@@ -192,7 +192,8 @@ def test_an_id_that_repeats_is_marked_unless_versions_explain_it():
     for name, is_marked in [("month", True), ("version", False)]:
         rows = [{"id": n % 10, name: n // 10, "score": p} for n, p in enumerate(SCORES)]
         said = words(evald("init", "--force", write("p.csv", rows), truths).stdout)
-        assert ("it repeats in 30 of 40 predictions" in said) == is_marked
+        assert ("30 of 40 predictions have the id and version" in said) == is_marked
+        assert ('id: "???"' in CONFIG.read_text()) == is_marked
 
 
 def test_it_replaces_no_file_unasked():

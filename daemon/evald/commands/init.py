@@ -23,19 +23,38 @@ import click
     metavar="FILE",
     help="Where to write the config, or - for standard output.",
 )
+@click.option(
+    "--encoding", metavar="NAME", help="Of text files that are not UTF-8, such as cp1252."
+)
+@click.option("--sheet", metavar="NAME", help="Of a workbook that has several tables.")
 @click.option("--force", is_flag=True, help="Replace that file if it exists.")
 def init(
-    sources: tuple[str, ...], kafka: str | None, connection: Path | None, output: Path, force: bool
+    sources: tuple[str, ...],
+    kafka: str | None,
+    connection: Path | None,
+    output: Path,
+    encoding: str | None,
+    sheet: str | None,
+    force: bool,
 ) -> None:
     """Write a config from a sample of files or topics."""
+    from evald.config.source import text_encoding
+    from evald.files.chunk import TableHints
     from evald.onboarding.connection import Connection
     from evald.onboarding.init import run_init
+    from evald.onboarding.names import USUAL_NAMES
 
     if kafka and connection:
         raise click.UsageError("give --kafka or --connection, not both")
+    try:
+        hints = TableHints(USUAL_NAMES, encoding=encoding and text_encoding(encoding), sheet=sheet)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
     cluster = None
     if kafka:
         cluster = Connection.to_servers(kafka)
     elif connection:
         cluster = Connection.from_file(connection, output.parent)
-    run_init(list(dict.fromkeys(sources)), cluster, None if output == Path("-") else output, force)
+    run_init(
+        list(dict.fromkeys(sources)), cluster, hints, None if output == Path("-") else output, force
+    )

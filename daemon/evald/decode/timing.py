@@ -26,7 +26,8 @@ def fill_times(rows: Rows, fields: Fields, records: Records, now: int) -> None:
             "time",
             is_future,
             "future_time",
-            "is more than ten minutes in the future: check the sender's clock, and `time_zone`",
+            "is more than ten minutes in the future: check the sender's clock, `time_zone` and "
+            "`time_format`",
         )
         is_stated &= times < now + _SLOWEST_MACHINE
     if records.arrivals is None:

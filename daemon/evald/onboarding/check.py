@@ -12,7 +12,7 @@ from evald.export.table_details import warnings
 from evald.export.terminal import counted, paragraph, printable
 from evald.onboarding import findings
 from evald.onboarding.examples import examples
-from evald.onboarding.reading import DecodedSample, read_source
+from evald.onboarding.reading import DecodedSample, decode_sample, samples_of
 from evald.replay.diagnosis import misspellings, rejection_summary, shared_ids, why_no_pairs
 from evald.replay.evaluation import Replay
 from evald.replay.plan import files_by_source
@@ -49,7 +49,10 @@ class Check:
     def _sources(self) -> Iterator[str]:
         for (stream, source), files in zip(self._monitor.sources, self._files, strict=True):
             try:
-                readings = list(read_source(self._config, self._monitor, stream, source, files))
+                readings = [
+                    decode_sample(self._monitor, stream, source, one, self._config.schema_registry)
+                    for one in samples_of(self._config, self._monitor, stream, source, files)
+                ]
             except EvaldError as error:
                 self._fail(f"no {stream}: {error}")
                 readings, excuse = [], str(error)
@@ -79,6 +82,7 @@ class Check:
         monitor = self._monitor
         events = Events.concatenate([reading.events for reading in self._readings])
         is_whole = all(reading.sample.is_whole for reading in self._readings)
+        yield from findings.versions(events)
         if len(events.predictions) and len(events.labelled_ids):
             yield from paragraph(f"Ids: {findings.matches(monitor, events, is_whole)}")
             yield from paragraph(f"Label delay: {findings.delays(monitor, events, is_whole)}")

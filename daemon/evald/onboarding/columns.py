@@ -15,10 +15,14 @@ from evald.config.labels import label_key
 from evald.config.paths import ROW, path_to_key
 from evald.decode.answers import is_labelled, is_one_distribution
 from evald.decode.ids import id_text
-from evald.decode.words import name_text
+from evald.decode.numbers import without_unit
+from evald.decode.scores import written_collection
+from evald.decode.words import is_missing, name_text
+from evald.files.decimals import plain_readings, whole_id
 
 _MOST_COLUMNS = 1000  # a map whose keys are data would give a column for each record
 _DEEPEST = 8
+_FEW_WORDS = 20
 _NAMEABLE = re.compile(r"\w([^\[\]]*\w)?")
 _MOSTLY = 0.9  # a few bad records must not change what a column is taken for
 
@@ -75,12 +79,35 @@ class Column:
                 labels[row] = spellings.setdefault(key, key if text == f"{key}.0" else text)
                 if len(spellings) > limits.CLASSES:
                     return {}
-        return labels
+        is_boolean = set(spellings.values()) == {"t", "f"}  # as PostgreSQL writes one
+        return {row: str(t == "t").lower() for row, t in labels.items()} if is_boolean else labels
+
+    @cached_property
+    def words(self) -> Counter[str]:
+        return Counter(self.labels.values())
+
+    @property
+    def is_category(self) -> bool:
+        return 1 < len(self.words) <= min(_FEW_WORDS, len(self.labels) / 2)
 
     @cached_property
     def ids(self) -> dict[int, str]:
-        found = {row: id_text(cell) for row, cell in self.cells.items()}
+        found = {row: id_text(whole_id(cell)) for row, cell in self.cells.items()}
         return {row: text for row, text in found.items() if isinstance(text, str)}
+
+    @cached_property
+    def lower_ids(self) -> set[str]:
+        return {text.lower() for text in self.ids.values()}
+
+    def shared_ids(self, other: "Column") -> int:
+        return len(set(self.ids.values()) & set(other.ids.values()))
+
+    def grouped(self, labels: Mapping[int, str]) -> dict[str, list[float]]:
+        """Its numbers, by the key of their row's label."""
+        groups, key_of = defaultdict(list), cache(label_key)
+        for row in self.numbers.keys() & labels.keys():
+            groups[key_of(labels[row])].append(self.numbers[row])
+        return groups
 
     def is_mostly(self, count: int) -> bool:
         return count >= _MOSTLY * len(self.cells)
@@ -100,10 +127,11 @@ def columns_of(rows: Sequence[Any], root: str = "") -> list[Column]:
 
 def _leaves(value: Any, path: str, key: str, depth: int) -> Iterator[tuple[str, str, Any]]:
     if isinstance(value, str):
-        value = value.strip() or None
+        value = None if is_missing(value) else value.strip() or None
         if value and value[0] in "{[":
             with suppress(ValueError, RecursionError):
                 value, path = json.loads(value), f"{path or ROW}.json()"
+            value = written_collection(value) if isinstance(value, str) else value
     is_single = isinstance(value, list) and len(value) == 1
     if is_single and (not isinstance(value[0], Mapping) or _is_ranking(value)):
         value, path = value[0], f"{path or ROW}[0]"
@@ -130,8 +158,11 @@ def _is_ranking(value: Any) -> bool:
 def _number(cell: Any) -> float | None:
     if isinstance(cell, bool):
         return None
+    if isinstance(cell, str) and not cell.replace(".", "", 1).isdigit():
+        cell = without_unit(without_unit(cell, "percent"), "currency")
+        cell = min(plain_readings(cell).values(), default=cell)  # the trial settles which
     try:
-        number = float(cell.replace(",", ".") if isinstance(cell, str) else cell)
+        number = float(cell)
     except (TypeError, ValueError, OverflowError):
         return None
     return number if math.isfinite(number) else None

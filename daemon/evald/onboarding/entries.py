@@ -18,7 +18,6 @@ from evald.export.terminal import WIDTH, printable, short
 MARK = "CHECK"
 
 _FLAGS_IN_YAML_1_1 = {"yes", "no", "on", "off", "y", "n"}  # which editors and linters still read
-_MOST_LISTED = 6
 
 
 class DraftBlock(list["DraftEntry"]):
@@ -30,7 +29,6 @@ class DraftEntry:
     key: str
     value: Any
     doubt: str = ""  # what the sample could not settle
-    note: str = ""
     is_off: bool = False  # written as a comment, ready to be switched on
 
 
@@ -61,16 +59,15 @@ def comment(text: str, indent: str = "") -> list[str]:
     )
 
 
-def listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str], most: int = 6) -> str:
     shown = [short(name, 60) for name in names]
-    more = len(shown) - _MOST_LISTED
-    return ", ".join(shown[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")
+    more = len(shown) - most
+    return ", ".join(shown[:most]) + (f" and {more} more" if more > 0 else "")
 
 
 def _lines(block: DraftBlock, indent: str) -> Iterator[str]:
     """Key by key, because ruamel cannot wrap a comment or write a key as one."""
     for entry in block:
-        yield from comment(entry.note, indent)
         yield from comment(entry.doubt and f"{MARK}: {entry.doubt}", indent)
         start, value = indent + "# " * entry.is_off, entry.value
         if not (

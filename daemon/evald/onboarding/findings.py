@@ -19,6 +19,7 @@ from evald.times import NO_TIME, SECOND, format_duration
 STATE_BYTES_PER_ID = 150  # twice what a waiting id takes, for its label and for compaction
 _DEFAULT = "1 (default)"
 _PERCENTILES = (50, 90, 99)
+_STRAY_LABELS = 0.02
 
 
 def matches(monitor: Monitor, events: Events, is_whole: bool) -> str:
@@ -35,14 +36,37 @@ def matches(monitor: Monitor, events: Events, is_whole: bool) -> str:
     return text
 
 
+def versions(events: Events) -> list[str]:
+    """Nothing, where one version served them all."""
+    made = events.predictions
+    kinds, kind, counts = np.unique(
+        made[["version", "shadow"]], return_inverse=True, return_counts=True
+    )
+    if len(kinds) < 2 and not made["shadow"].any():
+        return []
+    labelled = np.bincount(kind, np.isin(made["id"], events.labelled_ids))
+    rows = [["Version", "Marked", "Predictions", "With a label"]]
+    for at in np.argsort(-counts, kind="stable")[: 2 * limits.VERSIONS]:
+        version, role = (
+            events.names[kinds[at]["version"]],
+            "shadow" if kinds[at]["shadow"] else "served",
+        )
+        rows.append([version, role, number(counts[at]), number(labelled[at])])
+    served = np.unique(made[~made["shadow"]][["id", "version"]])
+    twice = len(served) - len(np.unique(served["id"]))
+    note = f"Unmarked, yet on an id that another version served: {counted(twice, 'prediction')}."
+    return [*grid(rows, names=2)[1:], *([note] if twice else []), ""]
+
+
 def delays(monitor: Monitor, events: Events, is_whole: bool) -> str:
     if not monitor.outcomes:
         return "none, as each label comes with its prediction."
     (own_ids, own), (other_ids, other) = map(_first_arrivals, (events.predictions, events.outcomes))
     _, at, other_at = np.intersect1d(own_ids, other_ids, assume_unique=True, return_indices=True)
     gaps = other[other_at] - own[at]
+    limit = _limit_of_view(own, other, len(gaps), is_whole)
     if not len(gaps):
-        return "not known, as no id has a time on both sides."
+        return f"not known, as no id has a time on both sides.{limit}"
     within = np.percentile(np.maximum(gaps, 0), _PERCENTILES, method="inverted_cdf")
     parts = [f"{p}% within {_span(gap)}" for p, gap in zip(_PERCENTILES, within, strict=True)]
     text = f"{', '.join(parts)}, the longest {_span(max(gaps.max(), 0))}."
@@ -50,9 +74,21 @@ def delays(monitor: Monitor, events: Events, is_whole: bool) -> str:
         text += f" {_share(early, len(gaps))} labels came before their prediction."
     if monitor.wait and (late := int((np.abs(gaps) > monitor.wait).sum())):
         text += f" {_share(late, len(gaps))} miss `wait` ({_span(monitor.wait)}), and form no pair."
-    if not is_whole:
-        text += f" The sampled predictions span {_span(np.ptp(own))}, which may hide later labels."
-    return text
+    return text + limit
+
+
+def _limit_of_view(
+    made: NDArray[np.int64], told: NDArray[np.int64], pairs: int, is_whole: bool
+) -> str:
+    """No delay can be seen that is longer than the predictions reach back."""
+    orphans = len(told) - pairs
+    if not (len(made) and len(told)) or (is_whole and orphans <= _STRAY_LABELS * len(told)):
+        return ""
+    return (
+        f" These may be cut short: no delay over {_span(max(told.max() - made.min(), 0))} can be "
+        f"seen, and {_share(orphans, len(told))} labels have no prediction. If retention or the "
+        "sample left theirs out, labels take longer: check a longer export before you set `wait`."
+    )
 
 
 def costs(monitor: Monitor) -> Iterator[str]:

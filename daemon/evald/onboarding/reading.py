@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from evald.config.monitor import Monitor, Stream
+from evald.config.registry import SchemaRegistry
 from evald.config.root import Config
 from evald.config.source import Source
 from evald.decode.columns import Events, id_digest
@@ -35,22 +36,25 @@ class DecodedSample:
     first_ids: dict[bytes, str]  # the text of the first ids, by their digest
 
 
-def read_source(
-    config: Config, monitor: Monitor, stream: Stream, source: Source, files: Sequence[Path]
-) -> Iterator[DecodedSample]:
-    """Files that are given come first, then the source's topics, and then its own file."""
-    for sample in _samples(config, monitor, stream, source, files):
-        decoder = Decoder(monitor, stream, source, config.schema_registry)
-        parts = [decode_chunk(decoder, stream, chunk) for chunk in sample.chunks]
-        first = next((c for c, events in zip(sample.chunks, parts, strict=True) if events), None)
-        ids = _ids(first.records, Plan(monitor, stream, source), config) if first else {}
-        events = Events.concatenate([Events.none(monitor), *parts])
-        yield DecodedSample(stream, sample, events, decoder.never_found, ids)
+def decode_sample(
+    monitor: Monitor,
+    stream: Stream,
+    source: Source,
+    sample: RecordSample,
+    registry: SchemaRegistry | None,
+) -> DecodedSample:
+    decoder = Decoder(monitor, stream, source, registry)
+    parts = [decode_chunk(decoder, stream, chunk) for chunk in sample.chunks]
+    first = next((c for c, events in zip(sample.chunks, parts, strict=True) if events), None)
+    ids = _ids(first.records, Plan(monitor, stream, source), registry) if first else {}
+    events = Events.concatenate([Events.none(monitor), *parts])
+    return DecodedSample(stream, sample, events, decoder.never_found, ids)
 
 
-def _samples(
+def samples_of(
     config: Config, monitor: Monitor, stream: Stream, source: Source, files: Sequence[Path]
 ) -> Iterator[RecordSample]:
+    """Files that are given come first, then the source's topics, and then its own file."""
     if source.topic and not files:
         if config.kafka is None:
             raise EvaldError("it reads a topic, so the config needs kafka.bootstrap_servers")
@@ -63,12 +67,11 @@ def _samples(
         yield sample_of_file(path, table_hints(source, stream, monitor.slices), FILE_RECORDS)
 
 
-def _ids(records: Records, plan: Plan, config: Config) -> dict[bytes, str]:
+def _ids(records: Records, plan: Plan, registry: SchemaRegistry | None) -> dict[bytes, str]:
     """Events keep only a digest, so the text is looked up once more."""
     if "id" not in plan.locators:
         return {}
-    registry = Registry(config.schema_registry) if config.schema_registry else None
-    scope = scope_of(records, MessageReader(None, registry))
+    scope = scope_of(records, MessageReader(None, Registry(registry) if registry else None))
     first = next(filter(len, select(scope, plan, [])), None)
     texts = id_texts(locate(first, plan.locators["id"], NO_VALUE)) if first else []
     return {id_digest(text): text for text in texts if isinstance(text, str)}

@@ -1,7 +1,7 @@
 """A bounded look at a file or a topic. It commits no offset."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from evald.config.kafka import Kafka
@@ -18,6 +18,7 @@ class RecordSample:
     is_topic: bool
     chunks: list[Chunk]
     is_whole: bool
+    options: dict[str, str] = field(default_factory=dict)  # the keys that a file was opened with
 
     @property
     def size(self) -> int:
@@ -37,13 +38,12 @@ class RecordSample:
 def sample_of_file(path: Path, hints: TableHints, most: int) -> RecordSample:
     """It stops at the first chunk that reaches `most` records."""
     chunks: list[Chunk] = []
-    size = 0
-    for chunk in read_file(path, hints):
-        if size >= most:
-            return RecordSample(str(path), False, chunks, is_whole=False)
+    reader, size = read_file(path, hints), 0
+    while size < most and (chunk := next(reader, None)):
         chunks.append(chunk)
         size += len(chunk.records) + len(chunk.broken)
-    return RecordSample(str(path), False, chunks, is_whole=True)
+    options = {key: text for key in ("encoding", "sheet") if (text := getattr(hints, key))}
+    return RecordSample(str(path), False, chunks, next(reader, None) is None, options)
 
 
 def sample_of_topic(kafka: Kafka, topic: str, most: int) -> RecordSample:

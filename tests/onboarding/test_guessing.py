@@ -1,0 +1,124 @@
+"""What `evald init` finds, and where it asks in place of guessing."""
+
+from pathlib import Path
+
+import pytest
+from ruamel.yaml import YAML
+
+from tests.onboarding.test_init import CONFIG, SCORES, TRUTHS, assert_right_figures
+from tests.replay.command import evald, replayed, words, write
+
+pytestmark = pytest.mark.usefixtures("in_scratch_folder")
+
+CASES = [(n, p, y) for n, (p, y) in enumerate(zip(SCORES, TRUTHS, strict=True))]
+
+
+def drafted(*rows_of_files):
+    """The monitor, and what was said about it. Each file is a function of a case."""
+    files = [
+        write(f"{name}.csv", [row(*case) for case in CASES])
+        for name, row in zip("po", rows_of_files, strict=False)
+    ]
+    said = words(evald("init", *files).stdout)
+    return YAML(typ="safe").load(CONFIG)["monitors"]["p"], said
+
+
+@pytest.mark.parametrize(
+    ("field", "row", "why"),
+    [
+        ("score", lambda n, p, y: {"p_a": p, "p_b": p * p, "label": y}, "one of p_a, p_b"),
+        ("label", lambda n, p, y: {"score": p, "label": n % 2, "y_true": y}, "label, y_true"),
+        ("label", lambda n, p, y: {"score": p, "label": int(p > 0.5)}, "the model's own answer"),
+        ("label", lambda n, p, y: {"score": p, "member": n // 2 % 2}, "no better than chance"),
+        ("score", lambda n, p, y: {"score": 1 - p, "label": int(p > 0.3)}, "scores are lower"),
+        ("score", lambda n, p, y: {"score": 1 - p, "pred": int(p > 0.5), "y": y}, "run against"),
+        (
+            "time",
+            lambda n, p, y: {"sent_at": "2025-01-01", "paid_at": "2025-02-01", "p": p, "y": y},
+            "one of sent_at, paid_at",
+        ),
+    ],
+)
+def test_a_rival_or_an_implausible_result_is_a_question(field, row, why):
+    monitor, said = drafted(row)
+    assert monitor["predictions"]["fields"][field] == "???"
+    assert why in said
+
+
+def test_ids_that_match_equally_well_are_a_question():
+    monitor, said = drafted(
+        lambda n, p, y: {"id": n, "score": p}, lambda n, p, y: {"id": n, "score_id": 39 - n, "y": y}
+    )
+    assert monitor["outcomes"]["fields"]["id"] == "???"
+    assert "id = id, id = score_id" in said
+
+
+def test_row_numbers_join_nothing():
+    drafted(
+        lambda n, p, y: {"": n, "who": f"c{n}", "score": p},
+        lambda n, p, y: {"": 39 - n, "who": f"c{n}", "label": y},
+    )
+    assert_right_figures()
+
+
+def test_ids_that_differ_in_case_are_lowered():
+    drafted(lambda n, p, y: {"id": f"a{n}", "p": p}, lambda n, p, y: {"id": f"A{n}", "label": y})
+    assert_right_figures()
+
+
+def test_a_decision_is_no_column_of_probabilities():
+    monitor, _ = drafted(lambda n, p, y: {"predict": int(p > 0.5), "p0": 1 - p, "p1": p, "y": y})
+    assert monitor["classes"] == ["0", "1"]
+    assert_right_figures()
+
+
+def test_a_label_beside_its_confidence_is_not_the_truth():
+    drafted(lambda n, p, y: {"Churn": y, "Label": int(p > 0.5), "Score": max(p, 1 - p)})
+    assert_right_figures()
+
+
+def test_none_is_a_class_where_the_model_says_it_and_pending_is_not():
+    names = ["None", "Mild", "Severe", "pending"]
+    monitor, _ = drafted(lambda n, p, y: {"y_pred": names[n % 3], "y_true": names[n % 4]})
+    assert monitor["classes"] == ["Mild", "None", "Severe"]
+    assert monitor["predictions"]["label_map"] == {"pending": None}
+
+
+def test_missing_values_make_no_column_a_time():
+    monitor, _ = drafted(
+        lambda n, p, y: {
+            "score": f"{p:.2%}",
+            "label": y if n % 4 else "NA",
+            "amount": "NA" if n % 3 else "$1,000.50",
+        }
+    )
+    assert monitor["predictions"]["fields"] == {n: n for n in ("score", "amount", "label")}
+    assert replayed(CONFIG).value("evald_pairs") == 30
+
+
+@pytest.mark.parametrize(("name", "values"), [("is_shadow", "ft"), ("mode", ["live", "shadow"])])
+def test_it_finds_shadows(name, values):
+    drafted(lambda n, p, y: {"score": p, "label": y, "model": "ab"[n % 2], name: values[n % 2]})
+    scrape = replayed(CONFIG)
+    assert [scrape.value("evald_version_shadow", version=v) for v in "ab"] == [0, 1]
+
+
+def test_it_finds_decisions_and_slices():
+    monitor, said = drafted(
+        lambda n, p, y: {
+            "decision": ["ok", "review", "bad"][int(3 * p)],
+            "label": ["ok", "bad"][y],
+            "country": ["DE", "FR"][n % 2],
+            "colour": ["red", "blue"][n % 2],
+        }
+    )
+    assert (monitor["decisions"], monitor["slices"]) == (["review"], ["country"])
+    assert "broken down by country, colour" in said
+    assert replayed(CONFIG).value("evald_pairs") == 40
+
+
+def test_it_keeps_the_encoding_and_asks_for_an_unsure_decimal_mark():
+    Path("p.csv").write_text("pred;label;amount\nä;ä;1.234\nö;ä;5\nö;ö;7\n", "cp1252")
+    evald("init", "p.csv", "--encoding", "cp1252")
+    assert "encoding: cp1252 # CHECK" in words(CONFIG.read_text())
+    assert "decimal still has ???" in evald("replay", CONFIG, exits=1).stderr
