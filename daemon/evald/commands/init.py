@@ -38,12 +38,15 @@ def init(
     force: bool,
 ) -> None:
     """Write a config from a sample of files or topics."""
+    import logging
+
     from evald.config.source import text_encoding
     from evald.files.chunk import TableHints
     from evald.onboarding.connection import Connection
     from evald.onboarding.init import run_init
     from evald.onboarding.names import USUAL_NAMES
 
+    logging.getLogger("evald.detectors").addHandler(logging.NullHandler())  # of the trial run
     if kafka and connection:
         raise click.UsageError("give --kafka or --connection, not both")
     try:

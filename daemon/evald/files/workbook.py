@@ -19,7 +19,8 @@ def read_workbook(origin: str, content: bytes, hints: TableHints) -> Iterator[Ch
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content), load_merged_cells=False)
+        options: dict[str, Any] = {"load_merged_cells": False}  # which its type stubs lack
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content), **options)
         shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
         if hints.sheet not in [None, *book.sheet_names]:
             raise EvaldError(f"{origin} has no sheet {hints.sheet!r}, only {', '.join(shown)}")

@@ -18,6 +18,7 @@ def has_named_output(columns: Sequence[Column]) -> bool:
 
 def guess_score(columns: Sequence[Column]) -> Guess | None:
     numbers = [c for c in columns if c.numbers and fit(c, "label") <= fit(c, "score")]
+    numbers = [column for column in numbers if not fit(column, "id")]
     shares = [column for column in numbers if column.is_probability]
     raw = [c for c in named(numbers, "score") if fit(c, "score") > fit(c, "predicted")]
     usual = [column for column in raw if fit(column, "score") >= Fit.USUAL]

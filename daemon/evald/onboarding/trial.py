@@ -22,6 +22,7 @@ from evald.onboarding.monitor_draft import MonitorDraft
 from evald.onboarding.reading import decode_sample
 from evald.onboarding.sample import sample_of_file
 from evald.replay.evaluation import Replay
+from evald.times import NO_TIME
 
 _OPTIONAL = ("time", "version", "weight", "amount")  # a question about these spoils no trial
 _MOST_REJECTED = 0.1
@@ -54,8 +55,11 @@ def try_out(draft: MonitorDraft, registry: SchemaRegistry | None) -> None:
             why = f"{len(events.rejections):,} records were rejected, most because {cause}."
             field = next(iter(re.findall(r"`(\w+)", cause)), "")
             return own.ask(field, why) if field in own.fields else _ask(draft, ["classes"], why)
+    events = Events.concatenate(parts)
+    # All at once, which spares the detectors a walk through the sample's whole history.
+    events.predictions["arrival"] = events.outcomes["arrival"] = NO_TIME
     try:
-        figures = Figures(Replay("the sample", monitor, Events.concatenate(parts)).finish())
+        figures = Figures(Replay("in the sample", monitor, events).finish())
     except EvaldError as error:  # its ids are reused
         return draft.sources[0].ask("id", f"{error}. With the label in each record, null will do.")
     return _judge_figures(draft, figures)
