@@ -45,12 +45,31 @@ def test_a_rival_or_an_implausible_result_is_a_question(field, row, why):
     assert why in said
 
 
+def test_an_open_label_leaves_the_classes_open():
+    monitor, _ = drafted(lambda n, p, y: {"score": p, "shop": "ab"[n % 2], "lost": "ny"[y]})
+    assert monitor["classes"] == ["???", "???"]
+
+
 def test_ids_that_match_equally_well_are_a_question():
     monitor, said = drafted(
         lambda n, p, y: {"id": n, "score": p}, lambda n, p, y: {"id": n, "score_id": 39 - n, "y": y}
     )
     assert monitor["outcomes"]["fields"]["id"] == "???"
     assert "id = id, id = score_id" in said
+
+
+def test_a_reviewers_action_is_an_outcome():
+    drafted(lambda n, p, y: {"id": n, "score": p}, lambda n, p, y: {"id": n, "action": "ab"[y]})
+    assert_right_figures()
+
+
+def test_bigquerys_list_of_classes_is_no_list_of_events():
+    rows = [
+        {"probs": [{"label": 1, "prob": p}, {"label": 0, "prob": 1 - p}], "label": y}
+        for _, p, y in CASES
+    ]
+    evald("init", write("p.jsonl", rows))
+    assert_right_figures()
 
 
 def test_row_numbers_join_nothing():

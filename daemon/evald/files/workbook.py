@@ -19,13 +19,14 @@ def read_workbook(origin: str, content: bytes, hints: TableHints) -> Iterator[Ch
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
-        options: dict[str, Any] = {"load_merged_cells": False}  # which its type stubs lack
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content), **options)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
         if hints.sheet not in [None, *book.sheet_names]:
             raise EvaldError(f"{origin} has no sheet {hints.sheet!r}, only {', '.join(shown)}")
         sheets = {
-            name: book.get_sheet_by_name(name).to_python(False, preserve_errors=True)
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(
+                skip_empty_area=False, preserve_errors=True
+            )
             for name in ([hints.sheet] if hints.sheet else shown)
         }
     except CalamineError as error:

@@ -13,7 +13,7 @@ from typing import Any
 from evald import limits
 from evald.config.labels import label_key
 from evald.config.paths import ROW, path_to_key
-from evald.decode.answers import is_labelled, is_one_distribution
+from evald.decode.answers import is_one_distribution
 from evald.decode.ids import id_text
 from evald.decode.numbers import without_unit
 from evald.decode.scores import written_collection
@@ -135,9 +135,10 @@ def _leaves(value: Any, path: str, key: str, depth: int) -> Iterator[tuple[str, 
     is_single = isinstance(value, list) and len(value) == 1
     if is_single and (not isinstance(value[0], Mapping) or _is_ranking(value)):
         value, path = value[0], f"{path or ROW}[0]"
-    if _is_ranking(value) and is_one_distribution(value):
+    if _is_ranking(value) and len(value) > 1:
         for item in value:
-            yield f"{path or ROW}[label={item['label']}].score", item["label"], item["score"]
+            [name] = item.keys() - {"label"}
+            yield f"{path or ROW}[label={item['label']}].{name}", str(item["label"]), item[name]
     elif isinstance(value, Mapping) and depth:
         for name, item in value.items():
             step = path_to_key(name)
@@ -148,11 +149,13 @@ def _leaves(value: Any, path: str, key: str, depth: int) -> Iterator[tuple[str, 
 
 
 def _is_ranking(value: Any) -> bool:
-    """A list of just `{label, score}`, as Hugging Face gives, with labels that a path can name."""
-    return is_labelled(value) and all(
-        len(item) == 2 and isinstance(item["label"], str) and _NAMEABLE.fullmatch(item["label"])
-        for item in value
-    )
+    """One input's `{label, score}` for its winner or for each class, as Hugging Face gives them."""
+    items = value if isinstance(value, list) else []
+    if not all(isinstance(i, dict) and len(i) == 2 and "label" in i for i in items):
+        return False
+    shares = [{"label": i["label"], "score": i.get("score", i.get("prob"))} for i in items]
+    is_named = all(_NAMEABLE.fullmatch(str(item["label"])) for item in items)
+    return is_named and (len(items) == 1 or is_one_distribution(shares))
 
 
 def _number(cell: Any) -> float | None:

@@ -98,11 +98,16 @@ class MonitorDraft:
             self._truths |= {row: by_id[id_] for row, id_ in own_ids.items() if id_ in by_id}
 
     def _read_label(self, source: SourceDraft) -> dict[int, str]:
-        preset = source.feed.preset.get("label")
-        if not (guess := Guess(preset) if preset else outputs.guess_label(source.unused)):
+        preset, is_outcome = source.feed.preset.get("label"), source.stream == "outcomes"
+        if not (
+            guess := Guess(preset) if preset else outputs.guess_label(source.unused, is_outcome)
+        ):
             source.ask("label", _ASK_LABEL[source.stream])
             return {}
         source.use("label", guess)
+        if guess.is_tied:  # its words must not pass for the classes
+            self.keys["classes"] = DraftEntry("classes", [UNKNOWN] * 2, "write the labels' values.")
+            return {}
         self._labels[source] = guess.column
         return guess.column.labels
 
@@ -121,6 +126,7 @@ class MonitorDraft:
         classes = guess_classes(
             labels, decided, as_list.column.list_width if as_list else 2 * bool(score)
         )
+        classes = classes if decided else self.keys.get("classes", classes)
         if by_class:
             classes = DraftEntry("classes", list(by_class))
             source.set("probabilities", {name: column.path for name, column in by_class.items()})

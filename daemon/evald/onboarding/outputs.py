@@ -11,9 +11,10 @@ from evald.onboarding.names import Fit, Guess, best, fit, named
 _BARE = (ROW, f"{ROW}[0]")  # a row that is nothing but its value
 
 
-def has_named_output(columns: Sequence[Column]) -> bool:
-    score, predicted = guess_score(columns), guess_predicted(columns)
-    return bool((score and fit(score.column, "score")) or predicted or guess_list(columns))
+def has_named_score(columns: Sequence[Column]) -> bool:
+    score = guess_score(columns)
+    is_named = score and (fit(score.column, "score") or "[label=" in score.column.path)
+    return bool(is_named or guess_list(columns))
 
 
 def guess_score(columns: Sequence[Column]) -> Guess | None:
@@ -47,11 +48,11 @@ def guess_answer(columns: Sequence[Column], score: Column, truths: Iterable[str]
     return None
 
 
-def guess_label(columns: Sequence[Column]) -> Guess | None:
-    """By its name or, failing that, by having few different values."""
-    words = [column for column in columns if column.labels and not column.is_fractional]
-    words = [column for column in words if fit(column, "label") >= fit(column, "predicted")]
-    return best(named(words, "label") or [c for c in words if c.is_category], "label")
+def guess_label(columns: Sequence[Column], is_outcome: bool = False) -> Guess | None:
+    """By its name or by having few different values. A reviewer's `decision` is an outcome too."""
+    words = [c for c in columns if c.labels and not c.is_fractional]
+    words = [c for c in words if is_outcome or fit(c, "label") >= fit(c, "predicted")]
+    return best((c for c in words if fit(c, "label") or c.is_category), "label")
 
 
 def is_confidence(score: Column, decisions: Column) -> bool:

@@ -11,7 +11,7 @@ from evald.onboarding.columns import Column
 from evald.onboarding.entries import listed
 from evald.onboarding.feeds import SampledFeed
 from evald.onboarding.names import fit, named, paths
-from evald.onboarding.outputs import guess_label, guess_score, has_named_output
+from evald.onboarding.outputs import guess_label, guess_predicted, guess_score, has_named_score
 from evald.onboarding.timing import is_time
 
 _LEAST_DISTINCT = 0.2  # several versions, or corrections, repeat an id
@@ -33,7 +33,10 @@ def pair_up(feeds: Sequence[SampledFeed]) -> dict[SampledFeed, list[Link]]:
     feeds = [part for feed in feeds for part in _split(feed)]
     unsure = [feed for feed in feeds if feed.stream is None]
     scored = [feed for feed in feeds if feed.stream == "predictions"]
-    scored += [feed for feed in unsure if has_named_output(feed.columns)]
+    scored += [feed for feed in unsure if has_named_score(feed.columns)]
+    decided = [feed for feed in unsure if feed not in scored and guess_predicted(feed.columns)]
+    if not scored or len(scored) + len(decided) < len(feeds):  # or else they are reviewers'
+        scored += decided
     scored = scored or [feed for feed in unsure if guess_score(feed.columns)][:1] or unsure[:-1][:1]
     if not scored:
         raise EvaldError(

@@ -71,7 +71,7 @@ class SourceDraft:
         columns = self.feed.columns
         flags = [c for c in columns if c.words and set(map(label_key, c.words)) <= {"0", "1"}]
         numbers = [column for column in columns if column.numbers]
-        times = list(filter(is_time, columns))
+        times = [c for c in columns if is_time(c) and {"birth", "dob"}.isdisjoint(c.name_words)]
         few = [c for c in columns if 0 < len(c.words) <= limits.VERSIONS and not c.is_probability]
         kinds = {"trained_until": times, "time": times, "weight": numbers, "amount": numbers}
         kinds |= {"shadow": flags, "holdout": flags, "withdrawn": flags, "version": few}
