@@ -50,6 +50,17 @@ def test_an_open_label_leaves_the_classes_open():
     assert monitor["classes"] == ["???", "???"]
 
 
+def test_an_open_score_leaves_the_positive_class_open():
+    monitor, _ = drafted(lambda n, p, y: {"P (no)": 1 - p, "P (yes)": p, "y": ["no", "yes"][y]})
+    assert monitor["positive"] == "???"
+
+
+def test_one_score_does_not_make_three_classes_two():
+    monitor, _ = drafted(lambda n, p, y: {"top": "abc"[n % 3], "conf": p, "label": "abc"[n % 3]})
+    assert monitor["classes"] == ["a", "b", "c"]
+    assert monitor["predictions"]["fields"]["predicted"] == "???"
+
+
 def test_ids_that_match_equally_well_are_a_question():
     monitor, said = drafted(
         lambda n, p, y: {"id": n, "score": p}, lambda n, p, y: {"id": n, "score_id": 39 - n, "y": y}

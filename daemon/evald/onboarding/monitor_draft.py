@@ -121,7 +121,8 @@ class MonitorDraft:
                 own.label_map[word] = None
         as_list = None if by_class else outputs.guess_list(source.unused)
         score = None if by_class or as_list else outputs.guess_score(source.unused)
-        if len(decided) - len(outside(decided, labels)) > 2:
+        beyond_two = sum(count for _, count in labels.most_common()[2:])
+        if 10 * beyond_two > labels.total() or len(decided) - len(outside(decided, labels)) > 2:
             score = None  # one score cannot rank so many classes
         classes = guess_classes(
             labels, decided, as_list.column.list_width if as_list else 2 * bool(score)
@@ -141,8 +142,10 @@ class MonitorDraft:
         elif score:
             source.use("score", score)
         elif not predicted:
-            source.ask("score", "write where the score is, or name `predicted` in its place.")
+            source.ask("predicted", "write where the decision is, or list a `score` in its place.")
         self.keys["classes"], self._classes = classes, classes.value
+        if score and score.is_tied:  # each candidate may be another class's
+            self._truths = {}
         self._read_decisions(labels, decided, score.column if score else None)
 
     def _read_decisions(
