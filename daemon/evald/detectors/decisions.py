@@ -1,21 +1,22 @@
 """Finds a model that has begun to decide quite differently. It needs no labels.
 
 Each decision's count has the same two patterns and the same test as the errors (cost.py). A shift
-is a count that is `_SEVERALFOLD` above both patterns, or below both, in each half of a window, and
+is a count that is `_SEVERALFOLD` above both patterns, or below both, in each third of a window, and
 beyond chance by half of that. Or it is scores that have all become one number. It ends when a later
 window is clearly back within that half, and the scores vary.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from evald.config.monitor import Monitor
 from evald.detectors.incidents import Incident
-from evald.detectors.past import LEAST_AGE, Past
+from evald.detectors.past import Past, TooYoungError
 from evald.detectors.pattern import learn
-from evald.detectors.scan import LEAST_EVENTS, Scan, paging_score, z_score
+from evald.detectors.scan import LEAST_EVENTS, Scan, first_pass, paging_score, z_score
 from evald.join.changes import Bools, Floats
 from evald.summaries.history.history import History
 from evald.summaries.history.scales import NO_SCORE
@@ -27,14 +28,14 @@ CONSTANT = -1  # in place of a decision
 LEAST_PREDICTIONS = 500
 
 _SEVERALFOLD = 4
-# In buckets, and each twice the last. A shorter flurry of blocks is the model at work.
-_HALVES = {MINUTE: 6 * 2 ** np.arange(6), HOUR: 6 * 2 ** np.arange(4)}
+# Of the windows, in buckets. A shorter flurry of blocks is the model at work.
+_THIRDS = {MINUTE: 5 * 2 ** np.arange(6), HOUR: 5 * 2 ** np.arange(3)}
 _MOST_DECISIONS = 12
 _DIFFERENT_SCORES = 30  # that a window should have had, for it to be called constant
 
 
 class Shares(NamedTuple):
-    """Arrays of (halves, decisions, windows, moments), in bursts, and then of (windows, moments)."""
+    """Arrays of (thirds, decisions, windows, moments), in bursts; then of (windows, moments)."""
 
     seen: Floats
     fewest: Floats
@@ -48,15 +49,13 @@ class UsualDecisions:
         self._history = history
         self._learned_at = past.now
         made = _served(past.read(history, SCORES))
-        is_old_enough = past.now - past.start >= LEAST_AGE
-        self.is_learned = is_old_enough and made["count"].sum() >= LEAST_PREDICTIONS
-        if not self.is_learned:
-            return
+        if not past.is_long_enough or made["count"].sum() < LEAST_PREDICTIONS:
+            raise TooYoungError
         totals = np.bincount(made["decision"], made["count"], len(monitor.all_decisions))
         self._decisions = np.sort(np.argsort(-totals, kind="stable")[:_MOST_DECISIONS])
-        *_, volume = counted = past.spread_out(made["place"], self._counted(made))
+        *_, volume = counted = past.series(made, self._counted(made))
         patterns = self._by_volume, self._by_time = [
-            learn(counted[:-1], exposure, past.times, past.is_calm)
+            learn(counted[:-1], exposure, past)
             for exposure in (volume, (volume > 0) * float(past.width))
         ]
         self._burstiness = np.minimum(*(pattern.burstiness for pattern in patterns))
@@ -80,14 +79,11 @@ class UsualDecisions:
             whole = _wholes(scan)
             limit = paging_score(whole.lengths)
             score = np.vstack([score, shares.is_constant[None] * limit])
-            if (passes := score >= limit).any():
-                at = int(passes.any(axis=(0, 1)).argmax())
-                scores = (score * passes)[..., at]
-                row, window = np.unravel_index(scores.argmax(), scores.shape)
-                counter = ([*self._decisions.tolist(), CONSTANT][row], 0)
-                onset, edge = int(whole.starts[window, at]), int(scan.edges[at])
+            if best := first_pass(score, limit):
+                counter = ([*self._decisions.tolist(), CONSTANT][best[0]], 0)
+                onset, edge = int(whole.starts[best[1:]]), int(scan.edges[best[2]])
                 shift = Incident("decision_shift", onset, edge, self._learned_at, counter, version)
-                found.append((edge, -float(scores.max()), shift))
+                found.append((edge, -float(score[best]), shift))
         return min(found, key=lambda each: each[:2])[-1] if found else None
 
     def first_calm(self, incident: Incident, start: int, end: int) -> int | None:
@@ -112,30 +108,30 @@ class UsualDecisions:
         return min((int(edges[0]) for edges in moments if len(edges)), default=None)
 
     def _scanned(self, start: int, end: int, floor: int) -> Iterator[tuple[Scan, int, Shares]]:
-        for width, halves in _HALVES.items():
+        for width, thirds in _THIRDS.items():
             edges = np.arange(-(-start // width) * width, end, width)
             if not len(edges):
                 continue
-            near, far = np.append(0 * halves, halves), np.append(halves, 2 * halves)
+            near, far = (np.outer(np.arange(3) + past, thirds).ravel() for past in (0, 1))
             scan = Scan(width, edges, near, far, floor)
             made = _served(scan.read(self._history, SCORES))
-            volume = scan.spread_out(made["place"], made["count"][None])[0]
+            volume = scan.stretch.series(made, made["count"])
             for version in np.unique(made["version"]).tolist():
                 own = select(made, made["version"] == version)
                 if own["count"].sum() >= LEAST_EVENTS:
                     yield scan, version, self._shares(scan, own, volume)
 
     def _shares(self, scan: Scan, made: Sums, all_volume: Floats) -> Shares:
-        def by_half(series: Floats) -> Floats:
-            return np.array(np.split(scan.sums(series), 2, axis=1))
+        def by_third(series: Floats) -> Floats:
+            return np.array(np.split(scan.sums(series), 3, axis=1))
 
-        *_, volume = counted = scan.spread_out(made["place"], self._counted(made))
+        *_, volume = counted = scan.stretch.series(made, self._counted(made))
         seen, by_volume, by_time = (
-            by_half(series / self._burstiness[:, None])
+            by_third(series / self._burstiness[:, None])
             for series in (
                 counted[:-1],
-                self._by_volume.rates(scan.times) * volume,
-                self._by_time.rates(scan.times) * scan.width * volume / all_volume.clip(1),
+                self._by_volume.rates(scan.stretch.times) * volume,
+                self._by_time.rates(scan.stretch.times) * scan.width * volume / all_volume.clip(1),
             )
         )
         # A row varies if its scores differ among themselves, or from those of the row before.
@@ -143,10 +139,10 @@ class UsualDecisions:
         means = scored["spread"] / scored["count"]
         varies = scored["spread_squared"] / scored["count"] - means**2 > 1e-9 * (1 + means**2)
         varies |= np.abs(np.diff(means, prepend=means[:1])) > 1e-9
-        marks = scan.spread_out(scored["place"], np.array([scored["count"], varies]))
-        count, varied = by_half(marks).sum(axis=0)
+        marks = scan.stretch.series(scored, np.array([scored["count"], varies]))
+        count, varied = by_third(marks).sum(axis=0)
         is_constant = (count * self._differing >= _DIFFERENT_SCORES) & (varied == 0)
-        is_constant &= (by_half(marks)[:, 0] > 0).all(axis=0)
+        is_constant &= (by_third(marks)[:, 0] > 0).all(axis=0)
         fewest, most = np.minimum(by_volume, by_time), np.maximum(by_volume, by_time)
         return Shares(seen, fewest, most, is_constant, varied > LEAST_EVENTS)
 
@@ -156,9 +152,9 @@ class UsualDecisions:
         return np.vstack([is_own * made["count"], made["count"]])
 
 
-def _wholes(halves: Scan) -> Scan:
-    count = len(halves.far) // 2
-    return Scan(halves.width, halves.edges, halves.near[:count], halves.far[count:], halves.floor)
+def _wholes(thirds: Scan) -> Scan:
+    count = len(thirds.far) // 3
+    return replace(thirds, near=thirds.near[:count], far=thirds.far[-count:])
 
 
 def _served(made: Sums) -> Sums:
