@@ -47,7 +47,7 @@ def _outcome(row: np.void, reading: DecodedSample, monitor: Monitor) -> dict[str
 
 def _common(row: np.void, reading: DecodedSample) -> dict[str, str]:
     return {
-        "id": reading.first_ids.get(bytes(row["id"]), UNDEFINED),
+        "id": reading.events.ids.get(bytes(row["id"]), UNDEFINED),
         "time": UNDEFINED if row["time"] == NO_TIME else format_instant(int(row["time"])),
     }
 

@@ -8,19 +8,11 @@ from evald.config.monitor import Monitor, Stream
 from evald.config.registry import SchemaRegistry
 from evald.config.root import Config
 from evald.config.source import Source
-from evald.decode.columns import Events, id_digest
+from evald.decode.columns import Events
 from evald.decode.decoder import Decoder
-from evald.decode.ids import NO_VALUE, id_texts
-from evald.decode.locating import locate
-from evald.decode.messages import MessageReader
-from evald.decode.plan import Plan
-from evald.decode.registry import Registry
-from evald.decode.scope import scope_of
-from evald.decode.selection import select
 from evald.errors import EvaldError
 from evald.files.hints import table_hints
 from evald.onboarding.sample import RecordSample, sample_of_file, sample_of_topic
-from evald.records import Records
 from evald.replay.decoding import decode_chunk
 
 FILE_RECORDS = 200_000
@@ -33,7 +25,6 @@ class DecodedSample:
     sample: RecordSample
     events: Events
     never_found: list[str]
-    first_ids: dict[bytes, str]  # the text of the first ids, by their digest
 
 
 def decode_sample(
@@ -43,12 +34,10 @@ def decode_sample(
     sample: RecordSample,
     registry: SchemaRegistry | None,
 ) -> DecodedSample:
-    decoder = Decoder(monitor, stream, source, registry)
+    decoder = Decoder(monitor.model_copy(update={"show_ids": True}), stream, source, registry)
     parts = [decode_chunk(decoder, stream, chunk) for chunk in sample.chunks]
-    first = next((c for c, events in zip(sample.chunks, parts, strict=True) if events), None)
-    ids = _ids(first.records, Plan(monitor, stream, source), registry) if first else {}
     events = Events.concatenate([Events.none(monitor), *parts])
-    return DecodedSample(stream, sample, events, decoder.never_found, ids)
+    return DecodedSample(stream, sample, events, decoder.never_found)
 
 
 def samples_of(
@@ -65,13 +54,3 @@ def samples_of(
         raise EvaldError(f"it has no `topic`, `http` or `file`, and --{stream} gave no file")
     for path in files or filter(None, [source.file]):
         yield sample_of_file(path, table_hints(source, stream, monitor.slices), FILE_RECORDS)
-
-
-def _ids(records: Records, plan: Plan, registry: SchemaRegistry | None) -> dict[bytes, str]:
-    """Events keep only a digest, so the text is looked up once more."""
-    if "id" not in plan.locators:
-        return {}
-    scope = scope_of(records, MessageReader(None, Registry(registry) if registry else None))
-    first = next(filter(len, select(scope, plan, [])), None)
-    texts = id_texts(locate(first, plan.locators["id"], NO_VALUE)) if first else []
-    return {id_digest(text): text for text in texts if isinstance(text, str)}
