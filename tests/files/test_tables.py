@@ -176,6 +176,15 @@ def test_rs_row_names_have_no_header(path, delimiter):
     assert read(path, content) == (dict(enumerate(rows, 2)), {})
 
 
+def test_row_names_may_be_bare_among_empty_rows_and_last_delimiters(path):
+    records, broken = read(path, "id;score;\n1;7;0,5;\n \n;;\n2;8;0,25;\n")
+    assert ([row["id"] for row in records.values()], broken) == (["7", "8"], {})
+
+
+def test_a_last_column_with_no_name_does_not_shift_the_others(path):
+    assert list(read(path, "id;score\n7;0,5;1\n8;0,25;0\n")[1]) == [2, 3]
+
+
 def test_bare_decimal_commas_are_not_taken_for_row_names(path):
     records, broken = read(path, "id,score\n1,0,5\n2,0,25\n")
     assert (records, list(broken)) == ({}, [2, 3])

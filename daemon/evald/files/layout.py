@@ -49,15 +49,17 @@ def find_layout(origin: str, head: Sequence[str], hints: TableHints) -> TableLay
 
 def _has_row_names(head: Sequence[str], rows: list[list[str]], delimiter: str) -> bool:
     """Every row has one cell more than the header, and the first cells all differ."""
-    body = [row for row in rows[1:] if row]
-    # Bare decimal commas, and a delimiter at each line's end, add a cell too.
-    is_clear = delimiter != "," or all(line.startswith('"') for line in head if line)
+    body = [n for n, row in enumerate(rows) if n and "".join(row).strip()]
+    names, width = [rows[n][0] for n in body], sum(map(bool, rows[0]))
+    # Bare decimal commas, or a last column with no name, add a cell too. R quotes, or else counts.
+    is_quoted = all(head[n].startswith('"') for n in [0, *body])
+    is_counted = delimiter != "," and names == [str(n + 1) for n in range(len(body))]
     return (
-        is_clear
-        and len(rows[0]) > 1
-        and {len(row) for row in body} == {len(rows[0]) + 1}
-        and len({row[0] for row in body}) == len(body)
-        and any(row[-1] for row in body)
+        (is_quoted or is_counted)
+        and width > 1
+        and {len(rows[n]) for n in body} == {len(rows[0]) + 1}
+        and len(set(names)) == len(body)
+        and any(rows[n][width] for n in body)
     )
 
 
