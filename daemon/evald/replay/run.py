@@ -8,9 +8,15 @@ from evald.config.root import Config
 from evald.errors import EvaldError
 from evald.export.pair_file import write_pairs
 from evald.export.terminal import printable
+from evald.files.folders import files_at
 from evald.gauges.period_query import PeriodQuery
 from evald.replay.decoding import decode_files
-from evald.replay.diagnosis import misspellings, rejection_summary, why_no_pairs
+from evald.replay.diagnosis import (
+    has_no_outcomes_yet,
+    misspellings,
+    rejection_summary,
+    why_no_pairs,
+)
 from evald.replay.evaluation import Replay
 from evald.replay.output import FORMATS
 from evald.replay.pairs import plan_with_ids, replayed_pairs
@@ -25,9 +31,9 @@ def run_replay(
     query: PeriodQuery,
     pairs_file: Path | None = None,
 ) -> None:
+    paths = [file for plan in plans for given in plan.inputs for file in files_at(given.path)]
     # Only the file gets the ids: a report has them if the monitor itself says `show_ids`.
     to_decode = [plan_with_ids(plans, pairs_file)] if pairs_file else plans
-    paths = [given.path for plan in plans for given in plan.inputs]
     with progress_bar("Reading", sum(p.stat().st_size for p in paths if p.is_file())) as advance:
         read = [decode_files(plan, advance) for plan in to_decode]
     for events, never_found in read:
@@ -50,11 +56,12 @@ def run_replay(
             _write(pieces)
     _write(pieces)
 
-    failures = [
-        printable(f"{run.name}: nothing could be evaluated: {reason}")
-        for run in runs
-        if (reason := why_no_pairs(run.monitor, run.events, run.finish()))
-    ]
+    failures = []
+    for run in runs:
+        if has_no_outcomes_yet(run.monitor, run.events):
+            print(printable(f"{run.name}: the outcomes hold no records"), file=sys.stderr)
+        elif reason := why_no_pairs(run.monitor, run.events, run.finish()):
+            failures.append(printable(f"{run.name}: nothing could be evaluated: {reason}"))
     if failures:
         raise EvaldError("\n".join(failures))
     if pairs_file:
