@@ -73,6 +73,13 @@ def test_the_champion_is_the_same_in_every_window(rng):
     assert len(figures.series("evald_cost_difference", version="v2", champion="v1")) == 2
 
 
+def test_a_retired_version_hands_on_the_title(rng):
+    new = payments(rng, 3 * DAY, 4 * DAY, 3000, bad=QUICK).as_version("v2")
+    rows = payments(rng, 0, 3 * DAY, 3000, bad=QUICK) + new
+    figures = Feed(rows + new.as_version("next", shadow=~new.shadow), windows=["7d"]).at(4 * DAY)
+    assert figures("evald_cost_difference", version="next", champion="v2", design="paired") == 0
+
+
 def test_with_a_default_label_a_shadow_is_judged_on_the_settled(rng):
     served = payments(rng, 0, 6 * DAY, 4000, good=never, bad=uniform(0, 2 * DAY), threshold=0.7)
     shadow = served.as_version("next", shadow=~served.shadow, decision=1 * (served.score >= 0.1))

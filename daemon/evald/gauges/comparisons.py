@@ -1,5 +1,6 @@
 """Each version against the champion, over the time in which both ran."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -12,11 +13,13 @@ from evald.snapshot import Sample
 from evald.summaries.history.history import History
 from evald.summaries.history.sums import Sums, grouped, select, size, stacked
 from evald.summaries.history.tables import FIVE_SUMS, RIVAL_PAIRS, SCORES
-from evald.times import DAY, NO_TIME
+from evald.times import DAY, HOUR, MINUTE, NO_TIME
 from metrics_core import Comparison, DelayCurves, PeriodCells, compare_paired, compare_unpaired
 
 LEAST_COME = 0.2  # of the slowest class's labels, for a period to be compared
 _CHAMPIONSHIP = 7 * DAY
+# A version is still serving if it made any of the latest predictions, by time or by number.
+_LATELY, _LATEST_PREDICTIONS = 15 * MINUTE, 1000
 _BY_HOUR = 390 * DAY  # about as long as the history keeps hours
 
 Comparisons = dict[int, tuple[str, Comparison]]  # with their designs, by challenger
@@ -25,21 +28,23 @@ Comparisons = dict[int, tuple[str, Comparison]]  # with their designs, by challe
 def champion_of(
     history: History, monitor: Monitor, names: Mapping[int, str], clock: int
 ) -> int | None:
-    """The one that the config names, or that served most in the last week in which any did."""
+    """The one that the config names or else, of those still serving, the busiest of the week."""
     if monitor.champion is not None:
         return next((digest for digest, name in names.items() if name == monitor.champion), None)
     for start in (clock - _CHAMPIONSHIP, NO_TIME):
-        rows = history.buckets(SCORES, DAY, start // DAY * DAY, clock + 1)
-        rows = select(
-            rows, rows["served"] & np.isin(rows["version"], np.array([*names], np.uint64))
-        )
-        if size(rows):
-            rows = select(rows, rows["bucket"] >= rows["bucket"].max() - _CHAMPIONSHIP)
-            totals = grouped(rows, ["version"], ["count"])
-            served = dict(zip(totals["version"].tolist(), totals["count"].tolist(), strict=True))
-            # `names` is in order of age, so between equals the older holds the title.
-            return max((digest for digest in names if digest in served), key=served.__getitem__)
-    return None
+        rows = history.around(SCORES, start, clock, hours=2 * DAY, minutes=2 * HOUR)
+        is_named = np.isin(rows["version"], np.array([*names], np.uint64))
+        if size(rows := select(rows, rows["served"] & is_named)):
+            break
+    else:
+        return None
+    latest, from_each_on = rows["bucket"][-1], rows["count"][::-1].cumsum()[::-1]
+    last_many = rows["bucket"][max(np.count_nonzero(from_each_on >= _LATEST_PREDICTIONS) - 1, 0)]
+    serving = rows["version"][rows["bucket"] >= min(last_many, latest - _LATELY)].tolist()
+    totals = grouped(select(rows, rows["bucket"] >= latest - _CHAMPIONSHIP), ["version"], ["count"])
+    served = Counter(dict(zip(totals["version"].tolist(), totals["count"].tolist(), strict=True)))
+    # `names` is in order of age, so between equals the older holds the title.
+    return max((digest for digest in names if digest in serving), key=served.__getitem__)
 
 
 class SharedTime:

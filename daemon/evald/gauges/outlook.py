@@ -1,7 +1,7 @@
 """The gauges that allow for labels still to come. They read the history, so they are remembered.
 
-A window's are worked out again when it has moved on by a sixtieth (from a minute to an hour), or
-the events read have grown by a few percent. The past is learned again as often as `all` is read.
+A window's are worked out again when it has moved on a little, and what the past teaches each hour,
+or either when the events read have grown by a few percent.
 """
 
 import math
@@ -19,12 +19,15 @@ from evald.snapshot import Sample
 from evald.summaries.ledger import STREAMS
 from evald.summaries.summaries import Summaries
 from evald.summaries.windows.latest import CountWindow
-from evald.summaries.windows.sliding import BUCKETS, first_instant
+from evald.summaries.windows.sliding import first_instant
 from evald.times import HOUR, MINUTE, NO_TIME, SECOND
 from metrics_core import MATURE
 
 _T = TypeVar("_T")
 _EVER = Window(name=ALL)
+_STEPS_OF_A_WINDOW = 360
+_LONGEST_STEPS = {"learned": HOUR}
+_LONGEST_STEP = 10 * MINUTE
 
 
 class _Reading(NamedTuple):
@@ -128,7 +131,8 @@ class Outlook:
         kept = self._summaries
         age = kept.clock - kept.completeness.first
         length = age if window.name == ALL else min(window.length or 0, age)
-        step = min(max(length // BUCKETS // MINUTE, 1) * MINUTE, HOUR)
+        step = max(length // _STEPS_OF_A_WINDOW // MINUTE, 1) * MINUTE
+        step = min(step, _LONGEST_STEPS.get(what, _LONGEST_STEP))
         read = sum(kept.ledger.counts["read", stream] for stream in STREAMS)
         moment = (kept.clock // step, int(32 * math.log1p(read)), also)
         if self._remembered.get((what, window.shape + window.name), (None,))[0] != moment:
