@@ -11,7 +11,7 @@ from evald.times import SECOND, format_duration
 from metrics_core import MATURE
 
 _COSTLIEST = 8
-_VERDICTS: dict[float | None, str] = {1: "costs more", -1: "costs less", 0: "too close to call"}
+_VERDICTS: dict[float | None, str] = {1: "costs more", -1: "costs less", 0: "not yet known"}
 
 
 def interval(low: float | None, high: float | None) -> str:

@@ -105,7 +105,7 @@ function verdictOf({ report, version }) {
   const [verdict] = Object.values(report.version_verdict?.[version] ?? {});
   if (verdict > 0) return element("span.bad", "costs more");
   if (verdict < 0) return element("span.good", "costs less");
-  return verdict === 0 ? "too close to call" : "";
+  return verdict === 0 ? "not yet known" : "";
 }
 
 function drawSlices(view) {
