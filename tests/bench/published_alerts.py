@@ -1,6 +1,6 @@
 """What the detectors make of the published predictions, looked at after every hundred events.
 
-    python -m tests.bench.published_alerts FOLDER
+python -m tests.bench.published_alerts FOLDER
 """
 
 import csv

@@ -151,3 +151,15 @@ def test_a_decision_that_is_no_longer_taken_or_is_labelled_later_is_not_unlabell
         rig.send(*(prediction(at, id, None, predicted=kinds[id]) for id in ids))
         figures = rig.send(*(outcome(at, id, "legit") for id in due)).figures()
         assert minute < 20 or not any(figures.series("evald_decision_unlabelled").values())
+
+
+def test_a_run_of_one_class_is_not_one_sided_while_every_prediction_has_its_label():
+    def one_sided(is_lost):
+        rig = Rig(**FRAUD).send(*traffic(lambda n: "fraud" if n % 3 == 0 else "legit"))
+        ids = range(2000, 2600)
+        labels = [outcome(120, n, "legit") for n in ids if not is_lost(n)]
+        return rig.send(*(prediction(120, n) for n in ids), *labels).figures()(
+            "evald_labels_one_sided"
+        )
+
+    assert (one_sided(lambda n: False), one_sided(lambda n: n % 3 == 0)) == (0, 1)

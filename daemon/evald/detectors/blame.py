@@ -28,7 +28,7 @@ def blame(
     edge: int,
     names: Mapping[int, str],
 ) -> Blame:
-    parts = usual.traffic(scan := Scan.since(incident.onset, edge))
+    parts = usual.observations(scan := Scan.since(incident.onset, edge))
     tallies = {scope: np.array(usual.tally(own, False))[..., 0, 0] for scope, own in parts.items()}
     seen, expected = tallies[None]
     cell_row = _costliest_cell(usual, (seen - expected) * usual.loss_each)

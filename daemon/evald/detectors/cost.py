@@ -20,8 +20,9 @@ from evald.detectors.counters import ALL_ERRORS, WITH_AMOUNTS
 from evald.detectors.incidents import Incident, Kind
 from evald.detectors.pattern import TINY
 from evald.detectors.scan import LEAST_EVENTS, LENGTHS, Scan, first_pass, paging_score, z_score
-from evald.detectors.usual_errors import Traffic, UsualErrors
+from evald.detectors.usual_errors import Observations, UsualErrors
 from evald.join.changes import Floats
+from evald.summaries.history.sums import select
 from evald.times import DAY, HOUR, MINUTE
 
 _TICKET_SCORE = 3.6
@@ -44,15 +45,15 @@ def first_rise(
     found = []
     for scan in _scans(usual, {MINUTE: (start, end), HOUR: (start, end)}, floor):
         ticket = np.where(scan.lengths >= _SHORTEST_RISE, _TICKET_SCORE, np.inf)
-        for scope, traffic in usual.traffic(scan).items():
-            if traffic.labels["count"] @ (traffic.labels["loss"] > 0) < LEAST_EVENTS:
+        for scope, part in usual.observations(scan).items():
+            if not scan.may_hold(select(part.labels, part.labels["loss"] > 0), LEAST_EVENTS):
                 continue
-            score, _, seen, expected = _judge(usual, traffic, config, least_size=1)
+            score, _, seen, expected = _judge(usual, part, config, least_size=1)
             for kind in kinds:
                 limit = paging_score(scan.lengths) if kind == "cost_spike" else ticket
                 if best := first_pass(score, limit):
                     row, edge, times = best[0], int(scan.edges[best[2]]), scan.stretch.times
-                    is_inside = (times >= scan.starts[best[1:]]) & (traffic.volume > 0)
+                    is_inside = (times >= scan.starts[best[1:]]) & (part.volume > 0)
                     onset = int(times[is_inside].min(initial=edge))
                     level = _level(seen[best], expected[best], usual.burstiness[row])
                     counter = usual.counters[row]
@@ -63,7 +64,7 @@ def first_rise(
 
 
 def level_so_far(usual: UsualErrors, incident: Incident, edge: int) -> float:
-    parts, row = usual.traffic(Scan.since(incident.onset, edge)), opener(usual, incident)
+    parts, row = usual.observations(Scan.since(incident.onset, edge)), opener(usual, incident)
     seen, expected = usual.tally(parts.get(incident.scope, parts[None]), is_generous=True)
     return _level(seen[row].item(), expected[row].item(), usual.burstiness[row])
 
@@ -76,9 +77,9 @@ def first_calm(usual: UsualErrors, incident: Incident, start: int, end: int) -> 
     for width in LENGTHS if lag <= DAY else [HOUR]:
         if not len((scan := Scan.of(width, start, end, [lag], incident.onset)).edges):
             continue
-        is_calm, is_raised, parts = {}, np.zeros(scan.lengths.shape, bool), usual.traffic(scan)
-        for scope, traffic in parts.items():
-            seen, due = (x[row] / usual.burstiness[row] for x in usual.tally(traffic, False))
+        is_calm, is_raised, parts = {}, np.zeros(scan.lengths.shape, bool), usual.observations(scan)
+        for scope, part in parts.items():
+            seen, due = (x[row] / usual.burstiness[row] for x in usual.tally(part, False))
             is_high, is_enough = seen > due * min(level**0.5, 1.4), due * (level - 1) > LEAST_EVENTS
             is_raised |= z_score(seen, due, np.zeros(1), is_high) > _CLEARLY / 2
             is_calm[scope] = (
@@ -95,8 +96,8 @@ def first_calm(usual: UsualErrors, incident: Incident, start: int, end: int) -> 
 def standing(usual: UsualErrors, config: Spike, edge: int, floor: int) -> Standing:
     overall, by_counter = 0.0, np.zeros(len(usual.counters))
     for scan in _scans(usual, {width: (edge - width + 1, edge + 1) for width in LENGTHS}, floor):
-        for scope, traffic in usual.traffic(scan).items():
-            score, size, *_ = _judge(usual, traffic, config, least_size=TINY)
+        for scope, part in usual.observations(scan).items():
+            score, size, *_ = _judge(usual, part, config, least_size=TINY)
             shares = score / paging_score(scan.lengths)
             overall = max(overall, float(np.minimum(shares, size).max()))
             by_counter = np.maximum(by_counter, shares.max(axis=(1, 2)) * (scope is None))
@@ -120,10 +121,10 @@ def _scans(usual: UsualErrors, spans: Mapping[int, tuple[int, int]], floor: int)
 
 
 def _judge(
-    usual: UsualErrors, traffic: Traffic, config: Spike, least_size: float
+    usual: UsualErrors, part: Observations, config: Spike, least_size: float
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """The score; the size, which is 1 where the excess is enough; what was seen; and expected."""
-    seen, expected = usual.tally(traffic, is_generous=True)
+    seen, expected = usual.tally(part, is_generous=True)
     burst, excess, cells = usual.burstiness[:, None, None], seen - expected, usual.is_cell
     loss = np.broadcast_to(usual.loss_each[:, None, None], seen.shape).copy()
     usual_loss = np.maximum(expected[0] * loss[0], (expected * loss)[cells].sum(axis=0))
@@ -132,7 +133,7 @@ def _judge(
     parts = parts**2 / (expected[: len(parts)] + 1)
     loss[0] = (parts * loss[: len(parts)]).sum(axis=0) / parts.sum(axis=0)
     # Chance has many tries at a short window, so there the money must be beyond doubt too.
-    doubt = 2 * (traffic.scan.lengths < _SHORTEST_RISE) * np.sqrt(burst * seen.clip(0))
+    doubt = 2 * (part.scan.lengths < _SHORTEST_RISE) * np.sqrt(burst * seen.clip(0))
     needed = np.maximum(LEAST_EVENTS * burst, (config.ratio - 1) * expected)
     size = excess / np.maximum(needed, config.cost_rise * usual_loss / loss.clip(TINY) + doubt)
 
@@ -141,7 +142,7 @@ def _judge(
         base = usual.counters.index(WITH_AMOUNTS)
         share = (expected[base + 1 :] / expected[base].clip(TINY)).clip(max=0.9)
         mean[base + 1 :], spread[base + 1 :], size[base] = share * seen[base], np.sqrt(1 - share), 0
-    score = z_score(seen / burst, mean / burst, usual.variance(traffic.scan), size >= least_size)
+    score = z_score(seen / burst, mean / burst, usual.variance(part.scan), size >= least_size)
     return score / spread, size, seen, expected
 
 

@@ -118,7 +118,7 @@ class UsualDecisions:
             volume = scan.stretch.series(made, made["count"])
             for version in np.unique(made["version"]).tolist():
                 own = select(made, made["version"] == version)
-                if own["count"].sum() >= LEAST_EVENTS:
+                if scan.may_hold(own, LEAST_EVENTS / 3):  # in a third
                     yield scan, version, self._shares(scan, own, volume)
 
     def _shares(self, scan: Scan, made: Sums, all_volume: Floats) -> Shares:

@@ -47,7 +47,10 @@ class Lopsidedness:
             share = _RAREST_CLASS
         else:
             share = 1 - decided[only] / max(1, decided.sum())
-        return bool(run >= _SHORTEST_RUN and run * share >= _MISSED)
+        # Where nearly every prediction has its label, a run is how the world is just now.
+        made, labelled = (r["count"] @ (r["bucket"] > since) for r in (self._made, self._labels))
+        lacking = run * share
+        return bool(run >= _SHORTEST_RUN and lacking >= _MISSED and made - labelled > lacking / 2)
 
     def unlabelled_decisions(self) -> set[int]:
         buckets = np.unique(self._made["bucket"])

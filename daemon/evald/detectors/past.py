@@ -16,17 +16,27 @@ from evald.times import DAY, HOUR, MINUTE
 MEMORY = 28 * DAY
 LEAST_AGE = HOUR
 SET_ASIDE = 12 * HOUR  # the latest, so that what is being judged has not already been learned
-_REFITS = (10 * MINUTE, HOUR, 6 * HOUR, DAY)
+_REFITS = (10 * MINUTE, HOUR, 6 * HOUR, DAY, 7 * DAY, MEMORY)
+_WORTH_A_REFIT = 500  # predictions
 
 
 class TooYoungError(Exception):
     """Too little is known to say what is usual."""
 
 
-def fitting_times(origin: int, edge: int) -> tuple[int, int]:
-    """When the usual was last learned, and when it next will be: less often as the monitor ages."""
+def fitting_times(history: History, origin: int, edge: int) -> tuple[int, int]:
+    """When the usual was last learned, and when it next will be.
+
+    That is less often as the monitor ages, and less than daily only while little has come since.
+    """
     period = max(p for p in _REFITS if p <= max(_REFITS[0], (edge // p * p - origin) // 4))
-    return edge // period * period, (edge // period + 1) * period
+    times = [edge // period * period, (edge // period + 1) * period]
+    if period > DAY:
+        rows = history.buckets(SCORES, DAY, *times)
+        days, day = np.unique(rows["bucket"], return_inverse=True)
+        lots = np.bincount(day, rows["count"]).cumsum() // _WORTH_A_REFIT
+        times += (days[np.diff(lots, prepend=0) > 0] + DAY).tolist()
+    return max(at for at in times if at <= edge), min(at for at in times if at > edge)
 
 
 @dataclass(frozen=True)

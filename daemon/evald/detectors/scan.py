@@ -71,6 +71,12 @@ class Scan:
     def read(self, history: History, table: HistoryTable) -> Sums:
         return self.stretch.read(history, table, self.floor)
 
+    def may_hold(self, rows: Sums, least: float) -> bool:
+        """Whether any window can have so many. It spares a sparse stream the work of a scan."""
+        running, longest = np.append(0, rows["count"].cumsum()), (self.far - self.near).max()
+        ends = rows["bucket"].searchsorted(rows["bucket"] + longest * self.width)
+        return bool(np.any(running[ends] - running[:-1] >= least))
+
     def labelled(self, labels: Sums, values: Floats) -> Floats:
         """From (series, rows) to (series, windows, moments), of the labels that are in by then."""
         sums = np.zeros((len(values), len(self.far), len(self.edges)))

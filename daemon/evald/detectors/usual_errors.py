@@ -29,7 +29,7 @@ LEAST_LABELS = 1000  # enough to learn from, though they hold too few errors
 _SLACK = 12 * HOUR  # by which labels may be early; those of the first day may all come at once
 
 
-class Traffic(NamedTuple):
+class Observations(NamedTuple):
     """What a scan needs of the history, for all served versions or for one."""
 
     scan: Scan
@@ -71,23 +71,25 @@ class UsualErrors:
         labelled = self._labels_each if self._has_all_labels else 1
         self.usual_loss, self.usual_cost = float(loss_rate / labelled), self._cost_rate / labelled
 
-    def traffic(self, scan: Scan) -> dict[int | None, Traffic]:
+    def observations(self, scan: Scan) -> dict[int | None, Observations]:
         """For all served versions, under None, and for each where there are several."""
         made = _reportable(scan.read(self._history, SCORES))
         labels = self.losses.priced(scan.read(self._history, LABELS))
         labels = select(labels, labels["band"] < len(self._ladder.edges))
         volume = scan.stretch.series(made, made["w"])
-        found: dict[int | None, Traffic] = {None: Traffic(scan, labels, volume, np.sign(volume))}
+        found: dict[int | None, Observations] = {
+            None: Observations(scan, labels, volume, np.sign(volume))
+        }
         versions = np.unique(made["version"]).tolist()
         for version in versions if len(versions) > 1 else ():
             own = scan.stretch.series(made, made["w"] * (made["version"] == version))
             its = select(labels, labels["version"] == version)
-            found[version] = Traffic(scan, its, own, own / volume.clip(TINY))
+            found[version] = Observations(scan, its, own, own / volume.clip(TINY))
         return found
 
-    def tally(self, traffic: Traffic, is_generous: bool) -> tuple[Floats, Floats]:
+    def tally(self, part: Observations, is_generous: bool) -> tuple[Floats, Floats]:
         """Seen and expected, as (counters, windows, moments). Generous is as many as may be in."""
-        scan, labels, volume, share = traffic
+        scan, labels, volume, share = part
         members, size = self.losses.members(self.counters, labels), len(self.counters)
         counted = [members * labels["count"], labels["w"][None]]
         if is_weighted := not np.array_equal(labels["w"], labels["count"]):

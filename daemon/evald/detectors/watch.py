@@ -15,10 +15,10 @@ from evald.detectors.decisions import CONSTANT, UsualDecisions
 from evald.detectors.delays import LONGEST_HORIZON, horizon
 from evald.detectors.incidents import COST_KINDS, Blame, Incident, IncidentLog, Kind
 from evald.detectors.past import MEMORY, Past, TooYoungError, fitting_times
-from evald.detectors.scan import last_edge
-from evald.detectors.usual_errors import UsualErrors
+from evald.detectors.scan import LEAST_EVENTS, last_edge
+from evald.detectors.usual_errors import LEAST_LABELS, UsualErrors
 from evald.summaries.history.history import History
-from evald.summaries.history.tables import REPORTS, SCORES
+from evald.summaries.history.tables import LABELS, REPORTS, SCORES
 from evald.times import DAY, HOUR, MINUTE, NO_TIME
 
 _LOOKS = 9
@@ -104,7 +104,9 @@ class Watch:
 
     def _fitted(self, kinds: tuple[Kind, ...], edge: int) -> tuple[int, int]:
         origin, incident = self.origin(kinds, edge), self.log.open_one(*kinds)
-        return (incident.usual_at if incident else fitting_times(origin, edge)[0]), origin
+        return (
+            incident.usual_at if incident else fitting_times(self._history, origin, edge)[0]
+        ), origin
 
     def _learn_errors(self, now: int, origin: int) -> UsualErrors | None:
         longest = horizon(self._history, Losses(self._monitor), now)
@@ -134,8 +136,11 @@ class Watch:
     def _step_cost(self, start: int, end: int) -> int:
         """Judges moments from the start on, up to any change. Returns the next to be judged."""
         config, incident = self._monitor.alerts.spike, self.log.open_one(*COST_KINDS)
-        end = min(end, fitting_times(self.origin(COST_KINDS, start), start)[1])
+        last, origin = end, self.origin(COST_KINDS, start)
+        end = min(end, fitting_times(self._history, origin, start)[1])
         usual, floor = self.usual_errors(start), self.floor(COST_KINDS)
+        if incident is None and usual is None and not self._may_learn_today(start):
+            return max(end, min(last, (start // DAY + 1) * DAY))
         if incident is None:
             found = cost.first_rise(usual, config, start, end, floor, COST_KINDS) if usual else None
             return self._open(found, end)
@@ -160,7 +165,7 @@ class Watch:
 
     def _step_decisions(self, start: int, end: int) -> int:
         incident = self.log.open_one(*SHIFT)
-        end = min(end, fitting_times(self.origin(SHIFT, start), start)[1])
+        end = min(end, fitting_times(self._history, self.origin(SHIFT, start), start)[1])
         usual = self.usual_decisions(start)
         if incident is None:
             return self._open(
@@ -169,6 +174,13 @@ class Watch:
         overdue = incident.detected + self._patience(incident, SHIFT)
         calm = usual.first_calm(incident, start, end) if usual else None
         return self._end(incident, calm, overdue, start, end)
+
+    def _may_learn_today(self, edge: int) -> bool:
+        """Spares a sparse backlog the many tries of a young monitor."""
+        start = max(self.origin(COST_KINDS, edge), edge - _REACH) // DAY * DAY
+        labels = Losses(self._monitor).priced(self._history.buckets(LABELS, DAY, start, edge + 1))
+        errors = labels["count"] @ (labels["loss"] > 0)
+        return bool(errors >= LEAST_EVENTS or labels["count"].sum() >= LEAST_LABELS)
 
     def _patience(self, incident: Incident, kinds: tuple[Kind, ...]) -> int:
         """A usual that was learned from little is not held to for long."""
