@@ -38,6 +38,7 @@ class Rejection(NamedTuple):
     origin: str  # the file, `topic/partition` or `request`
     position: int  # the line, the offset, or the place in the request
     payload: str | None = None  # only where the source's config asks for it
+    time: int | None = None  # of its record's arrival, which a file's has not
 
 
 @dataclass(frozen=True)

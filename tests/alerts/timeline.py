@@ -5,8 +5,10 @@ from functools import cache
 
 import numpy as np
 
+from evald.gauges.catalog import CLOCK
 from evald.kafka.feed.health import health
 from evald.service.daemon import CLOCK_STEP, STATE_BYTES
+from evald.snapshot import Metric, MonitorSnapshot
 from tests.alerts import promtool
 from tests.simulation.rig import START, Rig, outcome, prediction
 
@@ -73,6 +75,16 @@ class Timeline:
     def replicate(self):
         self._replicas.append("second")
         return self
+
+    def snapshot(self, minute):
+        """What a daemon that gave these series would hold at that minute."""
+        samples = []
+        for (name, labels), values in self._series.items():
+            own = {label: value for label, value in labels if label != "monitor"}
+            metric = Metric(name, "", tuple(own), "counter" if name.endswith("_total") else "gauge")
+            metric = CLOCK if name == CLOCK.name else metric
+            samples.append(metric.sample(values[minute], *own.values()))
+        return MonitorSnapshot("m", 0, samples, [])
 
     def check(self, folder, expected):
         """`expected` gives, for some minutes, the names of all the alerts that then fire."""

@@ -11,6 +11,7 @@ from evald.export.period_report import json_rows
 from evald.gauges.catalog import ESTIMATED_COST
 from evald.gauges.period_query import PeriodQuery
 from evald.gauges.periods import periods
+from evald.replay.saved_page import incidents_and_errors
 from evald.snapshot import Rejection
 from evald.times import MINUTE
 from tests.export.traffic import END, FRAUD, MODERATION, evaluate, fraud_events, moderation_events
@@ -31,11 +32,14 @@ def simulated():
 @pytest.fixture
 def open_saved(tab, tmp_path):
     def open_saved(config, snapshot, pipelines):
-        charts = {name: charts_of(pipeline) for name, pipeline in pipelines.items()}
+        charts = {
+            name: charts_of(pipeline) | incidents_and_errors(pipeline)
+            for name, pipeline in pipelines.items()
+        }
         path = tmp_path / "saved.html"
         path.write_text(page.render(snapshot, config, charts), encoding="utf-8")
         tab.context.set_offline(True)
-        tab.goto(path.as_uri())
+        tab.goto(f"{path.as_uri()}#monitor={snapshot.monitors[0].name}")
 
     return open_saved
 
@@ -89,7 +93,7 @@ def test_a_saved_page_shows_the_snapshot_with_no_network(tab, open_saved, simula
     assert drawn(tab, "rates-chart")["AUC"] == [row["roc_auc"] for row in rows]
     assert drawn(tab, "roc-chart")["fraud"] == sorted(own["roc_tpr"]["fraud"].values())
     assert tab.locator("canvas").count() == 5
-    assert requests == [tab.url]
+    assert requests == [tab.url.partition("#")[0]]
 
 
 def test_a_report_has_real_periods_and_gaps_without_being_asked(tab, tmp_path, in_scratch_folder):
@@ -110,7 +114,7 @@ def test_it_names_the_spike_the_slice_the_better_version_and_the_rejection(
     tab, open_saved, simulated
 ):
     open_saved(*simulated)
-    expect(tab.locator("#notices p", has_text="Cost spike")).to_contain_text("country BR")
+    expect(tab.locator("#answer", has_text="Cost spike")).to_contain_text("country BR")
     expect(tab.locator("#slices tbody td").first).to_have_text("BR")
     expect(tab.locator("#versions tr", has_text="v3 shadow")).to_contain_text("costs less")
     expect(tab.locator("#rejections")).to_contain_text("fruad")
@@ -162,7 +166,15 @@ def test_users_text_stays_text(tab, open_saved):
     monitor = replace(snapshot.monitors[0], rejections=[rejection])
     open_saved(config, replace(snapshot, monitors=[monitor], problems=[MARKUP]), pipelines)
 
-    for place in ["version", "notices", "matrix", "cost-sources", "slices", "rejections code"]:
+    for place in [
+        "version",
+        "notices",
+        "matrix",
+        "cost-sources",
+        "slices",
+        "errors",
+        "rejections td:last-child",
+    ]:
         expect(tab.locator(f"#{place}")).to_contain_text(MARKUP)
     assert (tab.title(), tab.locator("img").count()) == ("m · evald", 0)
 
@@ -183,7 +195,7 @@ def test_a_live_page_follows_the_snapshots_keeps_its_selection_and_owns_up_when_
         tab.select_option("#monitor", "fraud")
         tab.select_option("#version", "v2")
         tab.select_option("#window", "10m")
-        expect(tab).to_have_url(f"{rig.url}/#monitor=fraud&version=v2&window=10m")
+        expect(tab).to_have_url(f"{rig.url}/#monitor=fraud&window=10m&version=v2")
 
         fraud, moderation = latest.monitors
         samples = [*fraud.samples, ESTIMATED_COST.sample(777, "v2", "10m")]

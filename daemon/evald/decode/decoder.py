@@ -118,8 +118,11 @@ class Decoder:
         for place, of_record in groupby(refusals, lambda refusal: refusal.place):
             payload = _payload(records.values[place]) if self._source.payloads else None
             position = int(records.positions[place])
+            time = None if records.arrivals is None else int(records.arrivals[place])
             for _, reason, cause in of_record:
-                yield Rejection(self._stream, reason, cause, records.origin, position, payload)
+                yield Rejection(
+                    self._stream, reason, cause, records.origin, position, payload, time
+                )
 
     def _warn_of_misspelling(self, more_rows: int) -> None:
         before, self._rows_read = self._rows_read, self._rows_read + more_rows

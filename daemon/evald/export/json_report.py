@@ -30,7 +30,9 @@ def monitor_report(monitor: MonitorSnapshot) -> dict[str, Any]:
 
 
 def rejection_report(rejection: Rejection) -> dict[str, Any]:
-    return {key: value for key, value in rejection._asdict().items() if value is not None}
+    time = None if rejection.time in (None, NO_TIME) else format_instant(rejection.time or 0)
+    fields = rejection._asdict() | {"time": time}
+    return {key: value for key, value in fields.items() if value is not None}
 
 
 def nest(samples: Iterable[Sample]) -> dict[str, Any]:

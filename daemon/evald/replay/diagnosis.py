@@ -26,7 +26,7 @@ def rejection_summary(rejections: Sequence[Rejection], unit: str | None = None) 
     groups: dict[tuple[str, Stream, str], dict[str, list[int]]] = defaultdict(
         lambda: defaultdict(list)
     )
-    for stream, reason, cause, origin, position, _ in rejections:
+    for stream, reason, cause, origin, position, *_ in rejections:
         groups[origin, stream, reason][cause].append(position)
     for (origin, stream, reason), causes in groups.items():
         total = counted(sum(map(len, causes.values())), stream.removesuffix("s"))

@@ -55,6 +55,14 @@ class Replay:
     @contextmanager
     def history(self, calendar: Calendar) -> Iterator[Callable[[PeriodQuery], list[Period]]]:
         """Runs to the end, and gives a way to read these periods."""
+        with self.finished(calendar) as (_, read):
+            yield read
+
+    @contextmanager
+    def finished(
+        self, calendar: Calendar
+    ) -> Iterator[tuple[Pipeline, Callable[[PeriodQuery], list[Period]]]]:
+        """As `history`, with the pipeline too."""
         # The widest bucket that no edge cuts through.
         is_timed = self.timeline.last != NO_TIME
         width = int(np.gcd.reduce(self.timeline.edges(calendar))) if is_timed else DAY
@@ -65,7 +73,7 @@ class Replay:
                 query = replace(query, every=calendar.every, most_periods=MOST_STEPS + 1)
                 return list(periods(pipeline.summaries, self.monitor, query, final.samples))
 
-            yield read
+            yield pipeline, read
 
     def finish(self) -> MonitorSnapshot:
         """The last snapshot, for which it runs now if it has not yet."""

@@ -61,9 +61,9 @@ def openmetrics(runs: Sequence[Replay], config: Config, query: PeriodQuery) -> I
 def html(runs: Sequence[Replay], config: Config, query: PeriodQuery) -> Iterator[str]:
     from evald.export.page import render
 
-    charts = {run.name: _charts(run, query) for run in runs}
+    stored = {run.name: _stored(run, query) for run in runs}
     shown = config.model_copy(update={"monitors": {run.name: run.monitor for run in runs}})
-    yield render(_final(runs), shown, charts)
+    yield render(_final(runs), shown, stored)
 
 
 FORMATS: dict[str, Callable[[Sequence[Replay], Config, PeriodQuery], Iterator[str]]] = {
@@ -96,17 +96,19 @@ def _periods(run: Replay, query: PeriodQuery) -> list[Period]:
         return read(query)
 
 
-def _charts(run: Replay, query: PeriodQuery) -> dict[str, object]:
+def _stored(run: Replay, query: PeriodQuery) -> dict[str, object]:
     from evald.export.period_report import json_rows
+    from evald.replay.saved_page import incidents_and_errors
 
     calendar, span = _calendar(run, query), run.timeline.last - run.timeline.first
     if span > _MOST_PERIODS_OF_A_PAGE * calendar.length:
         calendar = Calendar.fitting(span, query.zone, _MOST_PERIODS_OF_A_PAGE)
-    with run.history(calendar) as read:
+    with run.finished(calendar) as (pipeline, read):
 
         def rows(version: str | None) -> object:
             drawn = [replace(row, confusion={}) for row in read(replace(query, version=version))]
             return json_rows(drawn, query)
 
         names = [s.labels[0] for s in run.finish().samples if s.metric is catalog.VERSION_SHADOW]
-        return {"served": rows(None), "versions": {name: rows(name) for name in names}}
+        charts = {"served": rows(None), "versions": {name: rows(name) for name in names}}
+        return charts | incidents_and_errors(pipeline)

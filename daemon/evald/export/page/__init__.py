@@ -3,6 +3,8 @@
 import base64
 import hashlib
 import json
+import math
+import time
 from collections.abc import Mapping
 from importlib.resources import files
 from string import Template
@@ -10,37 +12,81 @@ from typing import Any
 
 from evald.config.monitor import Monitor
 from evald.config.root import Config
-from evald.export.json_report import monitor_report
-from evald.snapshot import Snapshot
+from evald.export.health import notices
+from evald.export.health.emptiness import why_empty
+from evald.export.health.notice import Report
+from evald.export.health.quality import alert_window, paid_cost
+from evald.export.json_report import monitor_report, nest
+from evald.snapshot import MonitorSnapshot, Snapshot
 from evald.times import NO_TIME, SECOND
 
 # The files in scripts/ are joined into one module, so they share one scope.
-_TOOLS = ["format", "elements", "charts", "view", "periods"]
-_CARDS = ["notices", "cost", "spike", "quality", "advice", "feed"]
+_TOOLS = ["format", "elements", "charts", "view", "address", "periods", "requests"]
+_CARDS = [
+    "notices",
+    "overview",
+    "answer",
+    "incidents",
+    "errors",
+    "cost",
+    "quality",
+    "advice",
+    "feed",
+]
 
 
-# The periods of a monitor, as the history's JSON has them: `served`, and `versions` by name.
-Charts = Mapping[str, Any]
+# What a live page asks of /v1/{monitor}/ as it goes, as that JSON. The periods are `served`, and
+# `versions` by name. The errors are `window_errors` by name, and `incident_errors` by number.
+Stored = Mapping[str, Any]
 
 
-def render(snapshot: Snapshot, config: Config, charts: Mapping[str, Charts] | None = None) -> str:
-    """A page to save. It holds each monitor's periods, which a live page asks for as it goes."""
-    return document(content(snapshot, config) | {"charts": charts or {}}, live=False)
+def render(snapshot: Snapshot, config: Config, stored: Mapping[str, Stored] | None = None) -> str:
+    """A page to save. It holds all of each monitor."""
+    held = {"stored": stored or {}, "saved": time.time()}
+    return document(content(snapshot, config, list(config.monitors)) | held, live=False)
 
 
-def content(snapshot: Snapshot, config: Config) -> dict[str, Any]:
+def content(
+    snapshot: Snapshot,
+    config: Config,
+    in_full: list[str],
+    now: float | None = None,
+    earlier: Mapping[str, Report] | None = None,
+) -> dict[str, Any]:
     """What the scripts draw. Of the config it takes nothing that could be a secret."""
+    monitors = []
+    for each in snapshot.monitors:
+        monitor, report = config.monitors[each.name], monitor_report(each)
+        with_process = nest(snapshot.samples) | report
+        summary = _summary(each, monitor, with_process, now, (earlier or {}).get(each.name, {}))
+        details = {"setup": _setup(monitor), "report": report} if each.name in in_full else {}
+        monitors.append(summary | details)
     return {
-        "names": list(config.monitors),
+        "windows": {name: [w.name for w in m.windows] for name, m in config.monitors.items()},
         "problems": snapshot.problems,
-        "monitors": [
-            {
-                "name": monitor.name,
-                "time": None if monitor.clock == NO_TIME else monitor.clock / SECOND,
-                "setup": _setup(config.monitors[monitor.name]),
-                "report": monitor_report(monitor),
-            }
-            for monitor in snapshot.monitors
+        "monitors": monitors,
+    }
+
+
+def _summary(
+    snapshot: MonitorSnapshot, monitor: Monitor, report: Report, now: float | None, earlier: Report
+) -> dict[str, Any]:
+    emptiness = why_empty(snapshot.name, monitor, report)
+    covered = emptiness.covers if emptiness else ()
+    windows = dict.fromkeys(alert_window(report, role) for role in ("long", "short"))
+    costs = {window: paid_cost(report, window) for window in windows}
+    return {
+        "name": snapshot.name,
+        "time": None if snapshot.clock == NO_TIME else snapshot.clock / SECOND,
+        "notices": [n._asdict() for n in notices(report, now, earlier) if n.alert not in covered],
+        "emptiness": emptiness and emptiness._asdict(),
+        "is_learning": bool(report.get("learning", {}).get("cost")),
+        "usual": report.get("usual_cost"),
+        "budget": report.get("cost_budget"),
+        "costs": [
+            {"window": window, "value": cost, "is_estimated": is_estimated}
+            for window, (cost, is_estimated) in costs.items()
+            if not math.isnan(cost)
         ],
     }
 
@@ -79,6 +125,7 @@ def _setup(monitor: Monitor) -> dict[str, Any]:
         "metrics_off": monitor.families_off,
         "raw_scores": monitor.score_type == "raw",
         "has_default_label": monitor.default_label is not None,
+        "prices": [cell.model_dump() for cell in monitor.cost],
         "has_gains": any(min(cell.fixed, cell.per_amount) < 0 for cell in monitor.cost),
         "windows": [
             {"name": window.name, "seconds": window.length and window.length / SECOND}

@@ -4,16 +4,20 @@ import json
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from prometheus_client import ProcessCollector, generate_latest
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
+from evald.clock import wall_clock
 from evald.config.root import Config
 from evald.export import json_report, page, prometheus
 from evald.service.pulse import Pulse
+from evald.service.web.past_counts import PastCounts
 from evald.snapshot import Snapshot
+from evald.times import SECOND
 
 _HEADERS = {
     "Cache-Control": "no-store",
@@ -31,6 +35,8 @@ class Readings:
         self._process = ProcessCollector(registry=None)
         self._rendering = threading.Lock()
         self._rendered: tuple[Snapshot | None, bytes] = (None, b"")
+        self._past = PastCounts()
+        self._past.note(latest(), wall_clock() / SECOND)
 
     def routes(self) -> list[Route]:
         return [
@@ -56,6 +62,7 @@ class Readings:
             if self._rendered[0] is not snapshot:
                 self._rendered = (snapshot, prometheus.render(snapshot))
             text = self._rendered[1]
+        self._past.note(snapshot, wall_clock() / SECOND)
         return respond(text + generate_latest(self._process), prometheus.CONTENT_TYPE)
 
     def _report(self, _: Request) -> Response:
@@ -63,18 +70,22 @@ class Readings:
         return respond(json.dumps(report), "application/json")
 
     def _page(self, request: Request) -> Response:
-        content = page.content(self._one_monitor(request), self._config)
-        return respond(page.document(content, live=True), "text/html")
+        return respond(page.document(self._content(request), live=True), "text/html")
 
     def _page_content(self, request: Request) -> Response:
-        content = page.content(self._one_monitor(request), self._config)
-        return respond(json.dumps(content), "application/json")
+        return respond(json.dumps(self._content(request)), "application/json")
 
-    def _one_monitor(self, request: Request) -> Snapshot:
-        """The page shows one at a time, so a refresh costs the same however many there are."""
-        snapshot = self._latest()
+    def _content(self, request: Request) -> dict[str, Any]:
+        """One monitor in full, so that its refresh costs the same however many there are.
+
+        If none is named, or an unknown one, a summary of each.
+        """
+        snapshot, now = self._latest(), wall_clock() / SECOND
+        earlier = self._past.note(snapshot, now)
         wanted = [m for m in snapshot.monitors if m.name == request.query_params.get("monitor")]
-        return replace(snapshot, monitors=wanted or snapshot.monitors[:1])
+        shown = wanted or snapshot.monitors
+        in_full = [monitor.name for monitor in shown] if len(shown) == 1 else []
+        return page.content(replace(snapshot, monitors=shown), self._config, in_full, now, earlier)
 
 
 def _probe(problems: Sequence[str], all_is_well: str) -> Response:

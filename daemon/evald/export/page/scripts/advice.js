@@ -62,11 +62,11 @@ function drawVersions(view) {
   const champions = Object.values(view.report.version_verdict ?? {}).flatMap(Object.keys);
   const rows = versions.map((rival) => [
     [rival.version, rival.isShadow && element("span.note", " shadow")],
-    whole(rival.own.pairs ?? 0),
     [
       amount(rival.cost.value) ?? dash(rival.whyNoEstimate() ?? rival.whyNot()),
       rival.isEstimated && element("span.note", " estimated"),
     ],
+    whole(rival.own.pairs ?? 0),
     ...[
       ["precision", "class_rates", rival.whyNoPrecision()],
       ["recall", "class_rates", rival.whyNoRecall()],
@@ -77,7 +77,7 @@ function drawVersions(view) {
     ),
     ...(champions.includes(rival.version) ? ["", "", "champion"] : comparison(rival)),
   ]);
-  const headings = ["Version", "Pairs", "Cost of an event", "Precision", "Recall", "ROC AUC"];
+  const headings = ["Version", "Cost of an event", "Pairs", "Precision", "Recall", "ROC AUC"];
   fill("versions", table([...headings, "Against the champion", "95% interval", "Verdict"], rows));
 }
 
@@ -144,6 +144,9 @@ function sliceTable(view, dimension) {
     .slice(0, SLICES_LISTED)
     .map((value) => [
       value,
+      withError(amount, read("expected_cost", value), read("expected_cost_stderr", value)) ??
+        dash(absent(value)),
+      shareOfCost(view, read("cost", value)),
       ...(hasShares ? [share(read("predictions", value)) ?? dash("no predictions")] : []),
       whole(read("pairs", value) ?? 0),
       rate(read("error_rate", value)) ?? dash(absent(value)),
@@ -154,15 +157,12 @@ function sliceTable(view, dimension) {
             ofPositive("recall", value) ?? dash(whyNot(value, view.whyNoRecall())),
           ]),
       ...(hasAuc ? [rate(read("roc_auc", value)) ?? dash("it takes spread scores of both classes")] : []),
-      withError(amount, read("expected_cost", value), read("expected_cost_stderr", value)) ??
-        dash(absent(value)),
-      shareOfCost(view, read("cost", value)),
     ]);
   const rates = positive === null ? [] : ["Precision", "Recall", ...(hasAuc ? ["ROC AUC"] : [])];
-  const first = [dimension, ...(hasShares ? [`Decided ${positive}`] : []), "Pairs", "Error rate"];
+  const first = [dimension, "Cost of an event", "Share of cost", ...(hasShares ? [`Decided ${positive}`] : []), "Pairs", "Error rate"];
   const rest = values.length - rows.length;
   return [
-    table([...first, ...rates, "Cost of an event", "Share of cost"], rows),
+    table([...first, ...rates], rows),
     rest > 0 && note(`${rest} more values cost less.`),
   ];
 }

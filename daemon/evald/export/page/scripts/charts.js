@@ -95,7 +95,22 @@ const legendEntry = ({ label, backgroundColor }) => ({
   borderRadius: 2,
 });
 
-function drawChart(id, datasets, { describe = amount, ...x }, y) {
+// However short a span is, or however near the edge, it stays wide enough to be seen.
+const shading = {
+  id: "shading",
+  beforeDatasetsDraw({ ctx, chartArea: { left, right, top, height }, scales, shaded = [] }) {
+    const pixel = (time) => scales.x.getPixelForValue(Math.min(time, scales.x.max));
+    ctx.save();
+    ctx.fillStyle = `${colour("red")}26`;
+    for (const { from, to } of shaded) {
+      const start = Math.min(Math.max(pixel(from), left), right - 5);
+      ctx.fillRect(start, top, Math.max(pixel(to) - start, 5), height);
+    }
+    ctx.restore();
+  },
+};
+
+function drawChart(id, datasets, { describe = amount, shaded, ...x }, y) {
   const holder = document.getElementById(id);
   let chart = Chart.getChart(holder.querySelector("canvas"));
   if (!chart) {
@@ -103,8 +118,9 @@ function drawChart(id, datasets, { describe = amount, ...x }, y) {
     holder.replaceChildren(element("div", canvas));
     Chart.defaults.font.family = getComputedStyle(document.body).fontFamily;
     Chart.defaults.font.size = 11;
-    chart = new Chart(canvas, { type: "line", options: { maintainAspectRatio: false } });
+    chart = new Chart(canvas, { type: "line", options: { maintainAspectRatio: false }, plugins: [shading] });
   }
+  chart.shaded = shaded;
   chart.data.datasets = datasets.filter(isDrawn);
   chart.options = {
     animation: false,

@@ -6,6 +6,7 @@ function drawCost(view, periods, served) {
   drawCostFigures(view);
   drawCostChart(view, periods, served);
   drawCostSources(view);
+  drawPrices(view.setup);
 }
 
 // An interval crosses 0 only where the cost matrix has a gain in it.
@@ -34,7 +35,7 @@ function drawCostFigures(view) {
     own.effective_pairs < 0.99 * own.pairs ? `, worth ${whole(own.effective_pairs)}` : "";
   fill(
     "cost-figures",
-    figure("Budget", amount(report.cost_budget), { reason: "none set in alerts" }),
+    figure("Budget", amount(report.cost_budget), { detail: "for a served event", reason: "none set in alerts" }),
     view.isImmature &&
       figure("Labels in", percent(overall.label_maturity), { detail: "of the slowest class" }),
     (view.isLopsided || view.isEstimated) &&
@@ -92,11 +93,14 @@ function drawCostChart(view, periods, served = []) {
       "faint",
     ),
   ];
-  if (servesSeveral(view)) {
+  // Earlier versions may have served in this range, though none does now.
+  const pairs = (rows = []) => sum(rows.map((at) => at.pairs ?? 0));
+  if (servesSeveral(view) || pairs(served) > 1.01 * pairs(periods)) {
     lines.push(line("All served versions", trend(served, cost), "teal", { borderWidth: 1.5 }));
   }
   if (!lines.some(isDrawn)) return drawNoChart("cost-chart", whyNoTrend(view, periods));
-  const time = periodAxis(periods?.length ? periods : served);
+  const time = periodAxis(served.length ? served : periods, view.incidents);
+  lines.push(level("Usual", view.report.usual_cost, time, "violet"));
   lines.push(level("Budget", view.report.cost_budget, time, "amber"));
   drawChart("cost-chart", lines, time, axis("", { beginAtZero: true }));
 }
@@ -126,6 +130,15 @@ function drawCostSources(view) {
     table(["Truth → decision", "Cost", "Share"], rows),
     slices.length > 0 && table(["Dearest slice", "Cost", "Share"], slices),
   );
+}
+
+function drawPrices({ prices }) {
+  const named = (name) => (name === "*" ? "any other" : name);
+  const rows = prices.map(({ actual, predicted, fixed, per_amount: share }) => [
+    `${named(actual)} → ${named(predicted)}`,
+    [(fixed || !share) && `${fixed}`, share && `${share} × amount`].filter(Boolean).join(" + "),
+  ]);
+  fill("prices", rows.length ? table(["Truth → decision", "Price"], rows) : note("None is set, so every error costs 1."));
 }
 
 function shareOfCost(view, cost) {

@@ -4,7 +4,7 @@ function element(name, ...children) {
   const [tag, ...classes] = name.split(".");
   const node = document.createElement(tag);
   node.classList.add(...classes.filter(Boolean));
-  node.append(...children.flat().filter(Boolean));
+  node.append(...children.flat(Infinity).filter(Boolean));
   return node;
 }
 
@@ -12,7 +12,7 @@ function element(name, ...children) {
 function fill(id, ...children) {
   const slot = document.getElementById(id);
   const fresh = slot.cloneNode();
-  fresh.append(...children.flat().filter(Boolean));
+  fresh.append(...children.flat(Infinity).filter(Boolean));
   if (!fresh.isEqualNode(slot)) slot.replaceChildren(...fresh.childNodes);
 }
 
@@ -24,6 +24,9 @@ function showCard(id, inUse) {
 
 const dash = (reason) => Object.assign(element("span.dash", "–"), { title: reason });
 const empty = (reason) => element("div.empty", reason);
+const link = (href, text) => Object.assign(element("a", text), { href });
+const withCode = (text) =>
+  text.split("`").map((part, index) => (index % 2 ? element("code", part) : part));
 const note = (...children) => element("p.note", children);
 
 function figure(name, text, { detail, reason, tone = "" }) {
@@ -33,6 +36,16 @@ function figure(name, text, { detail, reason, tone = "" }) {
     element(`div.value.${tone}`, text ?? dash(reason)),
     element("div.note", text === undefined ? reason : detail),
   );
+}
+
+// A touch screen has no hover, so the reasons for a card's dashes are also listed under its tables.
+function explainDashes() {
+  for (const holder of document.querySelectorAll(".scroll")) {
+    const reasons = new Set([...holder.querySelectorAll("td .dash")].map(({ title }) => title));
+    const id = `${holder.id}-dashes`;
+    if (!document.getElementById(id)) holder.after(Object.assign(element("div"), { id }));
+    fill(id, reasons.size > 0 && note(`A dash means: ${[...reasons].join("; or ")}.`));
+  }
 }
 
 function bar(share) {

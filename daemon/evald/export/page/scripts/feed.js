@@ -71,13 +71,14 @@ function drawRejections({ report: { rejections } }) {
   const hasPayloads = rejections.some(({ payload }) => payload !== undefined);
   const rows = rejections
     .toReversed()
-    .map(({ stream, origin, position, reason, cause, payload }) => [
+    .map(({ time, stream, origin, position, reason, cause, payload }) => [
+      time ? instant(seconds(time)) : dash("a file's records have no time of arrival"),
       stream,
       `${origin}:${position}`,
       reason,
-      cause,
+      withCode(cause),
       ...(hasPayloads ? [element("code", payload)] : []),
     ]);
-  const headings = ["Stream", "Position", "Reason", "Cause", ...(hasPayloads ? ["Payload"] : [])];
+  const headings = ["Arrived, UTC", "Stream", "Position", "Reason", "Cause", ...(hasPayloads ? ["Payload"] : [])];
   fill("rejections", table(headings, rows));
 }

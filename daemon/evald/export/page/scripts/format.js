@@ -17,7 +17,10 @@ const duration = ifDefined((seconds) => {
   return `${significant(Math.round((10 * seconds) / size) / 10)} ${unit}`;
 });
 
-const instant = (seconds) => new Date(seconds * 1000).toISOString().slice(0, 19).replace("T", " ");
+const seconds = (text) => Date.parse(text) / 1000;
+const isoTime = (time) => new Date(time * 1000).toISOString().slice(0, 19);
+const instant = (time) => isoTime(time).replace("T", " ");
+const minute = (time) => instant(time).slice(0, 16);
 
 // Half of a 95% interval.
 const margin = (stderr) => 1.96 * stderr;

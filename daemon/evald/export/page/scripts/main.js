@@ -1,128 +1,115 @@
-// Keeps the content fresh and the selection in the address, and draws.
+// Keeps the content fresh, and draws what the address asks for.
 
 const REFRESH_MILLISECONDS = 2000;
-const PATIENCE_MILLISECONDS = 10000;
-
-// Keys are users' text, so a class called `constructor` must find nothing inherited.
-const parse = (json) =>
-  JSON.parse(json, (_, value) =>
-    value && typeof value === "object" && !Array.isArray(value)
-      ? Object.setPrototypeOf(value, null)
-      : value,
-  );
 
 let content = parse(document.getElementById("content").textContent);
 const isLive = content.live;
 let isReachable = true;
-let shown;
 let [refreshesBegun, refreshDrawn] = [0, 0];
 
-const chosen = () => new URLSearchParams(location.hash.slice(1));
-
-function chooseView({ monitors }) {
-  const choice = chosen();
-  const monitor = monitors.find(({ name }) => name === choice.get("monitor")) ?? monitors[0];
-  const before = shown?.name === monitor.name ? shown : undefined;
-  const windows = monitor.setup.windows.map(({ name }) => name);
-  const hasPairs = (window) =>
-    new View(monitor, "", window).allVersions.some(({ own }) => own.pairs);
-  const window = [
-    choice.get("window"),
-    before?.window,
-    !isLive && "all",
-    windows.find(hasPairs),
-    windows[0],
-  ].find((name) => windows.includes(name));
-  const version = choice.get("version") ?? busiest(new View(monitor, "", window), before?.version);
-  return new View(monitor, version, window);
-}
-
-// The one on show counts double, so that an even split of traffic does not flip the page.
-function busiest(view, incumbent) {
-  const traffic = ({ own, version }) => (own.pairs ?? 0) * (version === incumbent ? 2 : 1);
-  const ranked = view.allVersions.sort(
-    (a, b) => a.isShadow - b.isShadow || traffic(b) - traffic(a),
-  );
-  return ranked[0]?.version ?? "";
-}
-
-function drawSelector(id, names, selected) {
-  const options = [...new Set([...names, selected])];
+// From [value, text] pairs.
+function drawSelector(id, options, selected) {
+  const isListed = options.some(([value]) => value === selected);
+  const all = isListed ? options : [...options, [selected, selected || "none yet"]];
   fill(
     id,
-    options.map((name) => new Option(name || "none yet", name)),
+    all.map(([value, text]) => new Option(text, value)),
   );
   document.getElementById(id).value = selected;
 }
 
-function drawStatus(view) {
-  const clock = view.time === null ? "" : `${instant(view.time)} UTC`;
-  const tone = isReachable && !content.problems.length ? "good" : "bad";
-  const state = isLive ? (isReachable ? "Live" : "Stale") : "Saved";
-  fill("status", isLive && element(`span.dot.${tone}`), [state, clock].filter(Boolean).join(" · "));
+const asOptions = (names) => names.map((name) => [name, name]);
+
+function drawHeader(view) {
+  const names = Object.keys(content.windows);
+  const overview = names.length > 1 || !view ? [["", "All monitors"]] : [];
+  drawSelector("monitor", [...overview, ...asOptions(names)], view?.name ?? "");
+  for (const id of ["version", "window"]) document.getElementById(id).parentNode.hidden = !view;
+  if (view) {
+    drawSelector("version", asOptions(view.allVersions.map(({ version }) => version)), view.version);
+    drawSelector("window", asOptions(content.windows[view.name]), view.window);
+  }
+  const shown = view ? [view] : content.monitors;
+  const times = shown.map(({ time }) => time).filter((time) => time !== null);
+  const clock = times.length > 0 && `${instant(Math.max(...times))} UTC`;
+  const [worst] = shown.map(stateOf).sort((a, b) => a.rank - b.rank);
+  const tone = isReachable && !content.problems.length ? (worst?.tone ?? "plain") : "bad";
+  const words = isLive
+    ? [isReachable ? "Live" : "Stale", clock]
+    : [`Saved ${minute(content.saved)} UTC`, clock && `events until ${clock}`];
+  fill("status", isLive && element(`span.dot.${tone}`), words.filter(Boolean).join(" · "));
+  document.title = view ? `${view.name} · evald` : "evald";
 }
 
-function draw() {
-  if (!content.monitors.length) return drawNotices(serviceNotices(content.problems, isReachable));
-  const view = (shown = chooseView(content));
-  const charts = content.charts?.[view.name];
-  const periods = charts && timed(charts.versions[view.version]);
-  document.title = `${view.name} · evald`;
-  drawSelector("monitor", content.names, view.name);
-  drawSelector(
-    "version",
-    view.allVersions.map(({ version }) => version),
-    view.version,
-  );
-  drawSelector(
-    "window",
-    view.setup.windows.map(({ name }) => name),
-    view.window,
-  );
-  drawStatus(view);
-  drawNotices([
-    ...serviceNotices(content.problems, isReachable),
-    isLive && lagNotice(view),
-    ...monitorNotices(view),
-  ]);
-  drawCost(view, periods, timed(charts?.served));
-  drawSpike(view);
+function drawRange(view, served) {
+  const choice = chosen();
+  const isCustom = choice.has("from") || choice.has("to");
+  const presets = Object.keys(RANGES).map((name) => [name, name === "all" ? "All" : `Last ${name}`]);
+  drawSelector("last", [["", "Automatic"], ...presets], isCustom ? "Chosen" : (choice.get("last") ?? ""));
+  for (const end of ["from", "to"]) {
+    const input = document.getElementById(end);
+    if (input !== document.activeElement) input.value = choice.get(end) ?? "";
+  }
+  const isWhole = served.length > 0 && served.every(({ pairs, cost }) => !pairs || cost !== undefined);
+  const [cost, pairs] = ["cost", "pairs"].map((name) => sum(served.map((at) => at[name] ?? 0)));
+  fill("range-total", isWhole && `In this range, ${whole(pairs)} served pairs cost ${amount(cost)}.`);
+}
+
+function drawMonitor(view, stored) {
+  const within = (rows) => rows && inRange(timed(rows), chosenRange(view.time));
+  const [periods, served = []] = [stored.versions?.[view.version], stored.served].map(within);
+  view.incidents = (stored.incidents ?? []).map(spanOf);
+  drawRange(view, served);
+  drawCost(view, periods, served);
+  drawIncidents(view, stored.incidents);
+  drawErrors(view, stored, isLive);
   drawQuality(view, periods);
   drawAdvice(view);
   drawFeed(view);
 }
 
-async function fetchJson(address) {
-  const response = await fetch(address, { signal: AbortSignal.timeout(PATIENCE_MILLISECONDS) });
-  if (!response.ok) throw new Error(response.statusText);
-  return parse(await response.text());
+function draw() {
+  const view = chooseView(content, isLive);
+  const name = chosen().get("monitor");
+  const isAwaited = view ? false : name ? name in content.windows : content.monitors.length < Object.keys(content.windows).length;
+  const service = serviceNotices(content.problems, isReachable);
+  const main = document.querySelector("main");
+  main.dataset.shows = view ? (view.emptiness ? "empty" : view.hasPairs ? "pairs" : "no-pairs") : "overview";
+  if (isAwaited) {
+    fill("overview");
+    return drawNotices(service);
+  }
+  drawHeader(view);
+  if (!view) {
+    drawNotices([...service, ...addressNotices(content)]);
+    return drawOverview(content, isLive ? overviewStored : content.stored);
+  }
+  completeAddress(view);
+  const stored = content.stored?.[view.name] ?? {};
+  const unsaid = drawAnswer(view, stored.incidents);
+  drawNotices([...service, ...addressNotices(content, view, stored.incidents), ...unsaid, ...cautions(view)]);
+  drawMonitor(view, stored);
+  explainDashes();
 }
 
-async function fetchCharts(view) {
-  const read = async (version) => (await fetchJson(historyAddress(view, version))).periods;
-  const isKnown = view.version in view.report.versions;
-  const [own, served] = await Promise.all([
-    isKnown ? read(view.version) : [],
-    servesSeveral(view) ? read("") : [],
-  ]);
-  return { [view.name]: { served, versions: { __proto__: null, [view.version]: own } } };
-}
-
-// Of refreshes that overlap, an older never replaces a newer. The figures can do without the charts.
+// Of refreshes that overlap, an older never replaces a newer.
 async function refresh() {
   const number = ++refreshesBegun;
+  const address = location.hash;
   let fresh;
   try {
     const query = new URLSearchParams({ monitor: chosen().get("monitor") ?? "" });
     fresh = await fetchJson(`page.json?${query}`);
-    if (fresh.monitors.length) fresh.charts = await fetchCharts(chooseView(fresh));
   } catch {
-    // What is missing is said on the page.
+    // That is said on the page.
   }
-  if (number < refreshDrawn) return;
+  const view = fresh && chooseView(fresh, isLive);
+  if (view) fresh.stored = await fetchStored(view);
+  if (number < refreshDrawn || address !== location.hash) return;
   refreshDrawn = number;
   [content, isReachable] = [fresh ?? content, fresh !== undefined];
   draw();
+  if (fresh && !view) fetchOverview(fresh.monitors, draw);
 }
 
 async function keepFresh() {
@@ -133,13 +120,13 @@ async function keepFresh() {
   }
 }
 
-for (const id of ["monitor", "version", "window"]) {
-  document.getElementById(id).addEventListener("change", ({ target }) => {
-    const choice = id === "monitor" ? new URLSearchParams() : chosen();
-    choice.set(id, target.value);
-    location.hash = choice;
-  });
-}
+const onChange = (id, act) =>
+  document.getElementById(id).addEventListener("change", ({ target }) => act(target.value));
+onChange("monitor", (name) => (location.hash = monitorAddress(name, content)));
+onChange("version", (version) => go({ version }));
+onChange("window", (window) => go({ window }));
+onChange("last", (last) => go({ last, from: "", to: "" }));
+for (const end of ["from", "to"]) onChange(end, (time) => go({ [end]: time, last: "" }));
 addEventListener("hashchange", isLive ? refresh : draw);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", draw);
 draw();

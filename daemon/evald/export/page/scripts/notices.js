@@ -1,92 +1,56 @@
-// What the reader must know before trusting the numbers. Each notice is [tone, title, detail].
+// What is wrong. evald words the notices of its alerts; the rest are about this page's own view.
 
 function drawNotices(notices) {
-  const draw = ([tone, title, detail]) =>
-    element(`p.${tone}`, element("strong", title), element("span", detail));
+  const draw = ({ tone, title, detail, step }) =>
+    element(
+      `p.${tone}`,
+      element("strong", title),
+      element("span", detail, step && [" ", ...withCode(step)]),
+    );
   fill("notices", notices.filter(Boolean).map(draw));
 }
 
+const remark = (tone, title, detail) => ({ tone, title, detail });
+
 function serviceNotices(problems, isReachable) {
   return [
-    !isReachable && [
-      "bad",
-      "No answer",
-      "evald cannot be reached. These are the last numbers that it gave.",
-    ],
-    ...problems.map((problem) => ["bad", "Not ready", problem]),
+    !isReachable &&
+      remark("bad", "No answer", "evald cannot be reached. These are the last numbers that it gave."),
+    ...problems.map((problem) => remark("bad", "Not ready", problem)),
   ];
 }
 
-function lagNotice({ report, time }) {
-  const lag = Date.now() / 1000 - time;
-  const isBehind = time !== null && lag > report.lag_limit_seconds;
-  return isBehind && ["warn", "Behind", `These numbers are those of ${duration(lag)} ago.`];
-}
-
-const MISREADINGS = {
-  inverted: "run against its decisions. Check positive and the order of classes.",
-  confidence: "seem to be the confidence in the class that won. If so, list them as confidence.",
-  class_order: "fit the labels only in sorted order. If so, put classes in that order.",
-};
-
-function monitorNotices({ report, overall, window }) {
-  const flagged = (map) => entries(map).filter(([, value]) => value !== 0);
-  const observed = overall.window_observed_ratio;
+function addressNotices({ windows }, view, incidents) {
+  const unknown = (key, isKnown, instead = "") => {
+    const name = chosen().get(key);
+    const detail = `There is no ${key} “${name}”. ${instead}`;
+    return name && !isKnown(name) && remark("warn", `Unknown ${key}`, detail);
+  };
+  if (!view) return [unknown("monitor", (name) => name in windows, "These are all that there are.")];
   return [
-    report.cost_spike === 1 && ["bad", "Cost spike", describeSpike(report, "cost_spike")],
-    report.cost_rise === 1 && ["warn", "Cost rising", describeSpike(report, "cost_rise")],
-    report.decision_shift === 1 && ["bad", "Decisions shifted", describeShift(report)],
-    ...flagged(report.score_drift).map(([version]) => [
-      "warn",
-      "Scores drifted",
-      `Those of ${version} over the last day are unlike its past.`,
-    ]),
-    report.no_id_matched === 1 && [
-      "warn",
-      "No id has matched",
-      "Outcomes are coming, and none has found a prediction yet.",
-    ],
-    report.ids_reused === 1 && [
-      "bad",
-      "Ids are reused",
-      "Labels would judge the wrong predictions, so figures are withheld. Give the id parts, or set join: latest.",
-    ],
-    ...entries(report.versions).flatMap(([version, { windows }]) =>
-      flagged(windows[window]?.scores_contradicted).map(([reason]) => [
-        "warn",
-        "Scores withheld",
-        `Those of ${version} ${MISREADINGS[reason]}`,
-      ]),
-    ),
-    report.labels_one_sided === 1 && [
-      "warn",
-      "One class only",
-      "If only bad cases are reported, these numbers mislead: set default_label.",
-    ],
-    ...flagged(report.decision_unlabelled).map(([decision]) => [
-      "warn",
-      "No labels",
-      `The decision ${decision} never gets a label. If it hides the truth, list it in unobserved.`,
-    ]),
-    report.orphan_ratio > report.orphan_ratio_limit && [
-      "warn",
-      "Ids do not match",
-      `${percent(report.orphan_ratio)} of recent outcomes found no prediction.`,
-    ],
-    ...flagged(report.drift).map(([signal, direction]) => [
-      "warn",
-      "Drift",
-      `A lasting ${direction > 0 ? "rise" : "fall"} in ${signal.replaceAll("_", " ")}.`,
-    ]),
-    ...flagged(report.learning).map(([detector]) => [
-      "plain",
-      "Still learning",
-      describeLearning(report, detector),
-    ]),
-    observed < 0.98 && [
-      "plain",
-      "Incomplete window",
-      `${percent(observed)} of ${window} has been seen since ${report.data_gaps_total ? "a gap in the data" : "the start"}.`,
-    ],
+    unknown("window", (name) => name === view.window, `This is ${view.window}.`),
+    unknown("version", (name) => name in view.report.versions, "It may have left every window."),
+    incidents && unknown("incident", (n) => incidents.some(({ number }) => `${number}` === n)),
   ];
+}
+
+function cautions({ report, overall, window, emptiness }) {
+  if (emptiness) return [];
+  const observed = overall.window_observed_ratio;
+  const since = report.data_gaps_total ? "a gap in the data" : "the start";
+  const learning = entries(report.learning).filter(([, isLearning]) => isLearning);
+  return [
+    learning.length > 0 &&
+      remark("plain", "Still learning", learning.map(([d]) => describeLearning(report, d)).join(" ")),
+    observed < 0.98 &&
+      remark("plain", "Incomplete window", `${percent(observed)} of ${window} has been seen since ${since}.`),
+  ];
+}
+
+function describeLearning(report, detector) {
+  const ready = report.ready_timestamp_seconds?.[detector];
+  const what = detector === "cost" ? "a rise in cost" : "a shift in the decisions";
+  const needed = detector === "cost" ? "labels" : "predictions";
+  const when = ready ? `about ${minute(ready)} UTC` : `${needed} have come`;
+  return `evald cannot alert on ${what} until ${when}.`;
 }

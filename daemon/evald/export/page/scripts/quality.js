@@ -1,5 +1,11 @@
 // How good the decisions and the scores are.
 
+const MEANINGS = {
+  precision: "right, of those so decided",
+  recall: "found, of those that truly are",
+  roc_auc: "how well scores rank; 0.5 is chance",
+};
+
 function drawQuality(view, periods) {
   drawQualityFigures(view);
   drawMatrix(view);
@@ -17,7 +23,7 @@ function drawQualityFigures(view) {
     const spread = plusMinus(view.fairHeadline(`${metric}_stderr`), rate);
     const detail = [view.isEstimated && "estimated", spread, subject].filter(Boolean).join(", ");
     return figure(name, rate(view.fairHeadline(metric)), {
-      detail,
+      detail: [detail, element("div", MEANINGS[metric])],
       reason: view.whyNoEstimate(family) ?? reason,
     });
   };
@@ -35,14 +41,14 @@ function drawQualityFigures(view) {
       `balanced ${rate(own.balanced_accuracy) ?? "–"}`,
       view.whyNot(),
     ),
-    overall("MCC", own.mcc, "0 is chance", view.whyNot("only one class or decision has been seen")),
+    overall("MCC", own.mcc, "correlation with the truth; 0 is chance", view.whyNot("only one class or decision has been seen")),
     overall(
       "Brier score",
       own.brier_score,
-      `log loss ${rate(own.log_loss) ?? "–"}`,
+      `squared error of probabilities; log loss ${rate(own.log_loss) ?? "–"}`,
       view.whyNoProbabilities("calibration"),
     ),
-    overall("Calibration error", own.calibration_error, "over ten bins", view.whyNoProbabilities("calibration")),
+    overall("Calibration error", own.calibration_error, "gap between probability and outcome", view.whyNoProbabilities("calibration")),
   );
 }
 
@@ -97,7 +103,7 @@ function drawRates(view, periods) {
     line("AUC", headline("roc_auc"), "blue"),
   ];
   if (!lines.some(isDrawn)) return drawNoChart("rates-chart", whyNoTrend(view, periods));
-  drawChart("rates-chart", lines, periodAxis(periods), axis("", { suggestedMin: 0.5, max: 1 }));
+  drawChart("rates-chart", lines, periodAxis(periods, view.incidents), axis("", { suggestedMin: 0.5, max: 1 }));
 }
 
 function drawRoc(view) {

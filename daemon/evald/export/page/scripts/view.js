@@ -19,6 +19,10 @@ class View {
     return names.map((name) => new View(this.monitor, name, this.window));
   }
 
+  get hasPairs() {
+    return this.own.pairs > 0 || this.isTruthHidden;
+  }
+
   get isShadow() {
     return this.report.version_shadow?.[this.version] === 1;
   }
