@@ -15,7 +15,7 @@ from grafana_foundation_sdk.models.dashboard import (
     VariableSort,
 )
 
-from deploy.grafana import feed_rows, model_rows
+from deploy.grafana import feed_rows, model_rows, overview_rows
 from deploy.grafana.panels import DATASOURCE
 from deploy.grafana.promql import matcher, select
 
@@ -38,6 +38,8 @@ def generate() -> str:
         .with_variable(_variable("window", select("evald_window_observed_ratio")))
     )
     for title, panels in [
+        ("Overview", overview_rows.overview()),
+        ("Incidents", overview_rows.incidents()),
         ("Cost", model_rows.cost()),
         ("Quality", model_rows.quality()),
         ("What to do about it", model_rows.advice()),

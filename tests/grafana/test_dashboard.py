@@ -154,6 +154,17 @@ def test_a_second_replica_changes_no_answer(stack):
             assert both == alone, title
 
 
+def test_the_overview_has_every_monitor_with_its_incidents_and_budget(tables):
+    names, *_ = (table := tables["fraud", "All monitors"]).values()
+    incidents, budgets, costs = (
+        dict(zip(names["values"], table[column]["values"], strict=True))
+        for column in ["Open incidents", "Budget", "Cost of an event"]
+    )
+    assert incidents == {"calm": 0, "fraud": 1, "moderation": 0}
+    assert budgets == {"calm": 3, "fraud": 3, "moderation": None}
+    assert costs["fraud"] > costs["calm"] > 0
+
+
 def test_the_matrix_has_the_truth_in_rows_and_the_decisions_in_columns(stack, tables):
     names, *columns = tables["moderation", "Confusion matrix"].values()
     assert names["values"] == ["abuse", "ok", "spam"]
