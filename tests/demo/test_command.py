@@ -23,10 +23,10 @@ def test_it_serves_full_windows_and_leaves_nothing_behind(tmp_path):
         assert httpx.get(demo.url).is_success
         eventually(lambda: httpx.get(f"{demo.url}/readyz").is_success)
         first = demo.scrape()
-        assert first.value("evald_paid_pairs", window="24h") > 40_000
+        assert first.value("evald_paid_pairs", monitor="shuttle", window="24h") > 3500
 
         def read(scrape):
-            return scrape.value("evald_read_events_total", stream="predictions")
+            return scrape.value("evald_read_events_total", monitor="shuttle", stream="predictions")
 
         eventually(lambda: read(demo.scrape()) > read(first))
         demo.process.send_signal(signal.SIGINT)
@@ -44,8 +44,9 @@ def test_an_address_without_a_port_is_refused(option):
 
 def test_run_reads_its_topics_and_a_restart_of_it_counts_nothing_twice(kafka, tmp_path):
     with Demo(tmp_path / "first", "--kafka", kafka.bootstrap) as first:
-        eventually(lambda: "alerts:" in first.log)
+        eventually(lambda: "max_silence:" in first.log)
         config = YAML(typ="safe").load(first.log[first.log.index("listen:") :])
+    del config["monitors"]["test-stand"]
     config["monitors"]["shuttle"]["windows"] = ["5m", "1h", "24h", "all"]
 
     with Evald(tmp_path, config) as evald:
@@ -64,7 +65,7 @@ def test_run_reads_its_topics_and_a_restart_of_it_counts_nothing_twice(kafka, tm
 
         scrape = eventually(counted, 120)
 
-    assert cells.total() == pytest.approx(25 * 1800, 0.03)
+    assert cells.total() == pytest.approx(6 * 2160 + 1710 + 120, 0.03)
     assert scrape.value("evald_paid_pairs", window="1h") == pytest.approx(1800, 0.1)
     assert scrape.value("evald_window_observed_ratio", window="24h") == 1
     assert not any(s.value for s in scrape.series("evald_events_total", fate="duplicate"))

@@ -2,7 +2,8 @@ from collections import defaultdict
 
 from river import datasets
 
-from evald.demo.traffic import HISTORY, Model, Traffic
+from evald.demo.story import HISTORY, TROUBLED, begin, plan_live_incident
+from evald.demo.traffic import Model
 from evald.times import DAY, HOUR, MINUTE
 
 NOW = 20_000 * DAY
@@ -14,12 +15,12 @@ def test_no_model_scores_a_row_that_it_has_learned_from(monkeypatch):
     score, learn = Model.score, Model.learn
 
     def watched_score(model, reading):
-        assert reading["row"] not in learned[model.version]
-        scored[model.version] += 1
+        assert reading["row"] not in learned[model]
+        scored[model] += 1
         return score(model, reading)
 
     def watched_learn(model, reading, label):
-        learned[model.version].add(reading["row"])
+        learned[model].add(reading["row"])
         learn(model, reading, label)
 
     # Each row gets a number that no model reads, so that it is known with a stuck sensor too.
@@ -28,20 +29,20 @@ def test_no_model_scores_a_row_that_it_has_learned_from(monkeypatch):
     monkeypatch.setattr(Model, "score", watched_score)
     monkeypatch.setattr(Model, "learn", watched_learn)
 
-    traffic = Traffic(NOW, HISTORY)
-    traffic.plan_incident(NOW)
-    messages = list(traffic.until(NOW + 10 * HOUR))
+    traffic = begin(NOW, HISTORY)
+    plan_live_incident(traffic, NOW)
+    messages = list(traffic[TROUBLED].until(NOW + 10 * HOUR))
 
     assert sum(message.stream == "outcomes" for message in messages) > len(rows)
-    assert len(scored) == 5  # three rollouts, the first with no shadow
-    assert all(len(learned[version]) > count for version, count in scored.items())
+    assert len(scored) == 4  # two rollouts, each with a shadow
+    assert all(len(learned[model]) > count for model, count in scored.items())
 
 
 def test_messages_are_in_order_and_every_label_comes_after_its_prediction():
-    traffic = Traffic(NOW, HOUR)
+    traffic = begin(NOW, DAY)[TROUBLED]
     messages = [m for step in range(-60, 60) for m in traffic.until(NOW + step * MINUTE)]
 
-    assert messages == list(Traffic(NOW, HOUR).until(NOW + 59 * MINUTE))
+    assert messages == list(begin(NOW, DAY)[TROUBLED].until(NOW + 59 * MINUTE))
     assert messages == sorted(messages, key=lambda message: message.time)
     predicted = {m.value["id"]: m.time for m in messages if m.stream == "predictions"}
     delays = [m.time - predicted[m.value["id"]] for m in messages if m.stream == "outcomes"]

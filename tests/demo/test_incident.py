@@ -6,8 +6,18 @@ import pytest
 
 from evald.config.root import Address
 from evald.demo import feed
-from evald.demo.config import NAME, demo_config
-from evald.demo.traffic import FAILING_STATION, HISTORY, Traffic
+from evald.demo.config import demo_config
+from evald.demo.story import (
+    CALM,
+    FAILING_STATION,
+    HISTORY,
+    ONCE_FAILING_STATION,
+    TROUBLED,
+    begin,
+    plan_live_incident,
+)
+from evald.export.health import notices
+from evald.export.json_report import monitor_report
 from evald.export.prometheus import render
 from evald.pipeline import Pipeline
 from evald.snapshot import Snapshot
@@ -20,26 +30,35 @@ NOW = 20_000 * DAY + 7 * HOUR + 1234 * SECOND
 
 
 @pytest.fixture(scope="module")
-def scrapes():
-    """By the time since the demo was started."""
-    monitor = demo_config(Address("127.0.0.1", 0)).monitors[NAME]
-    pipeline = Pipeline(NAME, monitor, Keyspace(MemoryStore()))
-    traffic = Traffic(NOW, HISTORY)
-    traffic.plan_incident(NOW)
-    demo = feed.DemoFeed(monitor, traffic, on_live=lambda: None)
+def played():
+    """The pipelines at the end, and their scrapes and notices by the time since the start."""
+    monitors = demo_config(Address("127.0.0.1", 0)).monitors
+    pipelines = {name: Pipeline(name, m, Keyspace(MemoryStore())) for name, m in monitors.items()}
+    traffic = begin(NOW, HISTORY)
+    plan_live_incident(traffic, NOW)
+    demo = feed.DemoFeed(monitors, traffic, on_live=lambda: None)
     wall = SimpleNamespace(time=NOW)
-    scrapes = {}
+    scrapes = {name: {} for name in monitors}
+    noticed = {name: {} for name in monitors}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(feed, "wall_clock", lambda: wall.time)
-        history = range(-HISTORY + HOUR, 0, HOUR)
         live = [*range(0, 2 * MINUTE, 15 * SECOND), *range(2 * MINUTE, 31 * MINUTE, 2 * MINUTE)]
-        for elapsed in [*history, *live]:
+        for elapsed in live:
             wall.time = NOW + elapsed
-            while pipeline.clock < wall.time:
+            while any(pipeline.clock < wall.time for pipeline in pipelines.values()):
                 delivery = demo.poll(0)
-                pipeline.apply(delivery.events, delivery.bookmark.clock)
-            scrapes[elapsed] = parse_scrape(render(Snapshot([pipeline.snapshot()])))
-    return scrapes
+                pipelines[delivery.monitor].apply(delivery.events, delivery.bookmark.clock)
+            for name, pipeline in pipelines.items():
+                snapshot = pipeline.snapshot()
+                scrapes[name][elapsed] = parse_scrape(render(Snapshot([snapshot])))
+                found = notices(monitor_report(snapshot), wall.time / SECOND, {})
+                noticed[name][elapsed] = [notice.title for notice in found]
+    return pipelines, scrapes, noticed
+
+
+@pytest.fixture
+def scrapes(played):
+    return played[1][TROUBLED]
 
 
 def cost(scrape, window):
@@ -48,21 +67,38 @@ def cost(scrape, window):
 
 def test_the_windows_are_full_at_the_start(scrapes):
     start = scrapes[0]
-    for window, seconds in {"5m": 300, "1h": 3600, "24h": 86_400}.items():
+    for window in ["5m", "1h", "24h"]:
         assert start.value("evald_window_observed_ratio", window=window) == 1
-        assert start.value("evald_paid_pairs", window=window) == pytest.approx(seconds / 2, 0.25)
+    for window, pairs in {"5m": 150, "1h": 1800, "24h": 3870}.items():
+        assert start.value("evald_paid_pairs", window=window) == pytest.approx(pairs, 0.25)
     assert not any(sample.value for sample in start.series("evald_rejected_events_total"))
 
 
 def test_the_model_is_worth_having_and_within_budget_at_the_start(scrapes):
     start = scrapes[0]
-    assert cost(start, "24h") < start.value("evald_paid_baseline_cost", window="24h") / 2
+    assert 0.5 < cost(start, "24h") < start.value("evald_paid_baseline_cost", window="24h") / 2
     assert cost(start, "1h") < start.value("evald_cost_budget")
 
 
 def test_the_detector_is_quiet_before_the_incident(scrapes):
     before = [scrape for elapsed, scrape in scrapes.items() if elapsed <= 20 * SECOND]
     assert {scrape.value("evald_cost_spike") for scrape in before} == {0}
+
+
+def test_one_monitor_has_a_past_incident_and_the_other_has_none(played):
+    pipelines, *_ = played
+    past, live = pipelines[TROUBLED].incidents()
+    assert past.onset == pytest.approx(NOW - 4 * DAY, abs=HOUR)
+    assert past.end < NOW < live.detected
+    assert past.blame.slices["station"][0] == ONCE_FAILING_STATION
+    assert pipelines[CALM].incidents() == []
+
+
+def test_the_page_opens_on_two_normal_monitors_and_then_leads_with_the_spike(played):
+    *_, noticed = played
+    assert noticed[TROUBLED][0] == []
+    assert noticed[TROUBLED][2 * MINUTE][0] == "Cost spike"
+    assert not any(noticed[CALM].values())
 
 
 def test_the_cost_jumps_within_a_minute(scrapes):

@@ -63,7 +63,7 @@ def test_the_wheel_runs_the_demo_and_serves_the_page(wheel, install, tmp_path):
     assert "replay" in run(evald, "--help", cwd=tmp_path)
     with Demo(tmp_path, program=[evald]) as demo:
         assert "<script" in httpx.get(demo.url, timeout=30).raise_for_status().text
-        assert demo.scrape().value("evald_paid_pairs", window="24h") > 0
+        assert demo.scrape().value("evald_paid_pairs", monitor="shuttle", window="24h") > 0
         assert demo.stop() == 0
 
 

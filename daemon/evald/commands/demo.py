@@ -19,11 +19,12 @@ if TYPE_CHECKING:
 _STORY = """
 A small river model looks for faults in space-shuttle sensor readings, and a larger one runs as its
 shadow. Each scores a reading first, and learns from it when the label arrives, some 10 s later.
+A second monitor, test-stand, watches another such model and stays calm.
   Real:       the readings and labels (UCI's Statlog Shuttle data, bundled with river), the scores.
-  Simulated:  times, label delays, amounts, stations and the incident.
+  Simulated:  times, label delays, amounts, stations and the incidents.
 
 From {start} to {end} the station "{station}" has a run of faults, and one of its sensors is stuck.
-Watch the cost over 5m jump, the spike detector name the station, and the shadow do better.
+Watch shuttle turn red, name the station and list the missed faults, and the shadow do better.
 """
 
 
@@ -66,9 +67,9 @@ def demo(listen: Address, kafka: Address | None) -> None:
 
 def _serve(listen: Address) -> None:
     from evald import logs
-    from evald.demo.config import NAME, demo_config
+    from evald.demo.config import demo_config
     from evald.demo.feed import DemoFeed
-    from evald.demo.traffic import HISTORY, Traffic
+    from evald.demo.story import HISTORY, begin
     from evald.service.daemon import serve
     from evald.state.store import MemoryStore
 
@@ -77,32 +78,32 @@ def _serve(listen: Address) -> None:
         _start_incident(traffic)
         click.echo(f"Open {page} in a browser. Ctrl-C stops the demo.")
 
-    click.echo("Playing a day of history, which takes a few seconds")
+    click.echo("Playing two weeks of history, which takes a few seconds")
     logs.configure()
     config = demo_config(listen)
-    traffic = Traffic(wall_clock(), HISTORY)
-    feed = DemoFeed(config.monitors[NAME], traffic, on_live)
-    serve(config, MemoryStore(), feed, is_ready=feed.is_near_the_present)
+    traffic = begin(wall_clock(), HISTORY)
+    feed = DemoFeed(config.monitors, traffic, on_live)
+    serve(config, MemoryStore(), feed, is_ready=feed.has_caught_up)
 
 
 def _send(listen: Address, broker: Address) -> None:
-    from evald.demo.config import NAME, config_text, demo_config
+    from evald.demo.config import config_text, demo_config
     from evald.demo.topics import send_traffic
 
-    def on_live(traffic: Traffic) -> None:
-        past = "Sent a day of history" if traffic.history else "The topics exist, so no history"
+    def on_live(traffic: dict[str, Traffic], has_history: bool) -> None:
+        past = "Sent the history" if has_history else "The topics exist, so no history"
         _start_incident(traffic)
         click.echo(f"{past}. Sending until Ctrl-C. Give `evald run` this config:", err=True)
         click.echo(config_text(listen, broker), nl=False)
 
     click.echo(f"Connecting to {broker}", err=True)
-    send_traffic(broker, demo_config(listen).monitors[NAME], on_live)
+    send_traffic(broker, demo_config(listen).monitors, on_live)
 
 
-def _start_incident(traffic: Traffic) -> None:
-    from evald.demo.traffic import FAILING_STATION
+def _start_incident(traffic: dict[str, Traffic]) -> None:
+    from evald.demo.story import FAILING_STATION, plan_live_incident
 
-    incident = traffic.plan_incident(wall_clock())
+    incident = plan_live_incident(traffic, wall_clock())
     start, end = (
         time.strftime("%H:%M:%S", time.localtime(instant // SECOND))
         for instant in (incident.start, incident.stop)

@@ -7,8 +7,6 @@ from ruamel.yaml import YAML
 
 from evald.config.root import Address, Config
 
-NAME = "shuttle"
-
 _MONITORS = files(__package__).joinpath("monitors.yaml").read_text()
 
 

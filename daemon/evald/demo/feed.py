@@ -1,5 +1,6 @@
 """The demo's traffic as a feed: its history as fast as it can be taken, then in real time."""
 
+import itertools
 import json
 import time
 from collections.abc import Callable, Mapping
@@ -8,41 +9,67 @@ from evald.clock import wall_clock
 from evald.config.monitor import Monitor, Stream
 from evald.decode.columns import Events
 from evald.decode.decoder import Decoder
-from evald.demo.config import NAME
 from evald.demo.traffic import Message, Traffic
 from evald.feed import Bookmark, Delivery
 from evald.records import Records
-from evald.times import MINUTE
+from evald.times import DAY
 
-_STEP = 30 * MINUTE
+_STEP = DAY
 
 
 class DemoFeed:
-    monitors = frozenset([NAME])
+    """The monitors take turns."""
 
-    def __init__(self, monitor: Monitor, traffic: Traffic, on_live: Callable[[], None]) -> None:
-        self._traffic = traffic
+    def __init__(
+        self,
+        monitors: Mapping[str, Monitor],
+        traffic: Mapping[str, Traffic],
+        on_live: Callable[[], None],
+    ) -> None:
+        self.monitors = frozenset(monitors)
+        self._readers = {name: _Reader(monitors[name], traffic[name]) for name in monitors}
+        self._turns = itertools.cycle(monitors)
         self._on_live = on_live
-        self._decoders = {stream: Decoder(monitor, stream, s) for stream, s in monitor.sources}
-        self._offsets = dict.fromkeys(self._decoders, 0)
-        self._clock = traffic.start
+        self._behind = set(monitors)
         self._is_live = False
 
-    def is_near_the_present(self) -> bool:
-        """True a step before `on_live`, so that the page is served by the time it is announced."""
-        return self._clock >= wall_clock() - _STEP
+    def has_caught_up(self) -> bool:
+        """True a poll before `on_live`, so that the page is served by the time it is announced."""
+        return not self._behind
 
     def poll(self, timeout_seconds: float) -> Delivery:
         if self._is_live:
-            time.sleep(timeout_seconds)
-        now = max(wall_clock(), self._clock)
-        self._clock = min(self._clock + _STEP, now)
-        messages = list(self._traffic.until(self._clock))
-        events = Events.concatenate([self._decode(s, messages, now) for s in self._decoders])
-        if self._clock == now and not self._is_live:
+            time.sleep(timeout_seconds / len(self.monitors))
+        elif self.has_caught_up():
             self._is_live = True
             self._on_live()
-        return Delivery(NAME, events, Bookmark(self._clock, {}))
+        name = next(self._turns)
+        reader = self._readers[name]
+        now = max(wall_clock(), reader.clock)
+        events = reader.read(now)
+        if reader.clock == now:
+            self._behind.discard(name)
+        return Delivery(name, events, Bookmark(reader.clock, {}))
+
+    # The demo keeps nothing between runs.
+    def start(self, bookmarks: Mapping[str, Bookmark]) -> None: ...
+
+    def committed(self, bookmarks: Mapping[str, Bookmark]) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class _Reader:
+    def __init__(self, monitor: Monitor, traffic: Traffic) -> None:
+        self._traffic = traffic
+        self._decoders = {stream: Decoder(monitor, stream, s) for stream, s in monitor.sources}
+        self._offsets = dict.fromkeys(self._decoders, 0)
+        self.clock = traffic.start
+
+    def read(self, now: int) -> Events:
+        self.clock = min(self.clock + _STEP, now)
+        messages = list(self._traffic.until(self.clock))
+        return Events.concatenate([self._decode(s, messages, now) for s in self._decoders])
 
     def _decode(self, stream: Stream, messages: list[Message], now: int) -> Events:
         own = [message for message in messages if message.stream == stream]
@@ -51,10 +78,3 @@ class DemoFeed:
         values = [json.dumps(message.value).encode() for message in own]
         records = Records("demo", offsets, values, [message.time for message in own])
         return self._decoders[stream].decode(records, now)
-
-    # The demo keeps nothing between runs.
-    def start(self, bookmarks: Mapping[str, Bookmark]) -> None: ...
-
-    def committed(self, bookmarks: Mapping[str, Bookmark]) -> None: ...
-
-    def close(self) -> None: ...

@@ -1,7 +1,7 @@
 """The demo's predictions and labels, in order of time.
 
 The readings and their labels are real: UCI's Statlog (Shuttle) data, as bundled with river. Their
-order, times, stations and amounts are simulated, and so is the incident.
+order, times, stations and amounts are simulated, and so are the incidents.
 
 A model learns from a reading only when its label arrives, which is after it was scored, and no
 reading is dealt twice to the same model: before the data runs out, fresh models take over.
@@ -14,26 +14,18 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from river import datasets, linear_model, optim, preprocessing
+from river import linear_model, optim, preprocessing
 
 from evald.config.monitor import Stream
-from evald.times import HOUR, MILLISECOND, MINUTE, SECOND, format_instant
-
-HISTORY = 25 * HOUR
-FAILING_STATION = "east"
+from evald.times import SECOND, format_instant
 
 _STATIONS = ["north", "east", "south", "west"]
-_MEAN_GAP = 2 * SECOND
-_SHADOW_HISTORY = 2 * HOUR
-_INCIDENT_AFTER = 20 * SECOND
-_INCIDENT_LENGTH = 2 * MINUTE
-_INCIDENT_GAP = 500 * MILLISECOND
 _MEDIAN_LABEL_DELAY = 10 * SECOND
 _STUCK_SENSOR = {"f9": 2}  # its usual value
 _SERVED_SENSORS = ["f3", "f9"]
 _SHADOW_SENSORS = ["f1", "f3", "f7", "f9"]
 _TRAINING_ROWS = 2_000
-_ROUTINE_ROWS = 30_000
+_ROUTINE_ROWS = 42_000  # the history takes fewer: a fresh model's first days would be a rise
 
 Reading = dict[str, int]
 Row = tuple[Reading, int]
@@ -84,27 +76,33 @@ class _Rollout:
 
 
 class Traffic:
-    """Readings from `history` before `now`, without end."""
+    """One monitor's readings from `start`, without end. A shadow runs from `shadow_start`.
 
-    def __init__(self, now: int, history: int, seed: int = 0) -> None:
-        self.history = history
-        self.start = start = now - history
-        self._shadow_start = now - _SHADOW_HISTORY
+    `mean_gap` gives the mean time between readings at each instant.
+    """
+
+    def __init__(
+        self,
+        rows: list[Row],
+        start: int,
+        mean_gap: Callable[[int], int],
+        seed: int,
+        shadow_start: int | None = None,
+    ) -> None:
+        self.start = start
+        self._mean_gap = mean_gap
+        self._shadow_start = shadow_start
         self._rng = random.Random(seed)
-        self._rows: list[Row] = list(datasets.Shuttle())
+        self._rows = rows
         self._rollout = _Rollout(self._rows, start, self._rng)
-        self._ids = (f"{start}-{number}" for number in itertools.count())
+        self._ids = (f"{start // SECOND:x}-{number}" for number in itertools.count())
         self._agenda: list[tuple[int, int, Callable[[int], Iterator[Message]]]] = []
         self._ties = itertools.count()
         self._plan(start, self._routine_reading)
 
-    def plan_incident(self, now: int) -> range:
-        """Returns the times of its readings, which start soon."""
-        start = now + _INCIDENT_AFTER
-        times = range(start, start + _INCIDENT_LENGTH, _INCIDENT_GAP)
+    def plan_incident(self, times: range, station: str) -> None:
         for time in times:
-            self._plan(time, self._incident_reading)
-        return times
+            self._plan(time, partial(self._incident_reading, station))
 
     def until(self, instant: int) -> Iterator[Message]:
         """The messages up to this instant that have not been given out yet."""
@@ -116,19 +114,22 @@ class Traffic:
         heapq.heappush(self._agenda, (time, next(self._ties), happen))
 
     def _routine_reading(self, time: int) -> Iterator[Message]:
-        self._plan(time + round(_MEAN_GAP * self._rng.expovariate(1)), self._routine_reading)
+        self._plan(
+            time + round(self._mean_gap(time) * self._rng.expovariate(1)), self._routine_reading
+        )
         if not self._rollout.routine:
             self._rollout = _Rollout(self._rows, time, self._rng)
         reading, label = self._rollout.routine.pop()
         return self._predict(time, reading, label, self._rng.choice(_STATIONS))
 
-    def _incident_reading(self, time: int) -> Iterator[Message]:
+    def _incident_reading(self, station: str, time: int) -> Iterator[Message]:
         """A run of faults at one station, where the sensor that shows them best is stuck."""
         reading, label = self._rollout.faults.pop()
-        return self._predict(time, reading | _STUCK_SENSOR, label, FAILING_STATION)
+        return self._predict(time, reading | _STUCK_SENSOR, label, station)
 
     def _predict(self, time: int, reading: Reading, label: int, station: str) -> Iterator[Message]:
-        models = [m for m in self._rollout.models if time >= self._shadow_start or not m.shadow]
+        has_shadow = self._shadow_start is not None and time >= self._shadow_start
+        models = [model for model in self._rollout.models if has_shadow or not model.shadow]
         reading_id = next(self._ids)
         amount = round(self._rng.lognormvariate(4, 0.8), 2)
         delay = round(_MEDIAN_LABEL_DELAY * self._rng.lognormvariate(0, 1))
