@@ -54,4 +54,4 @@ def kept(rows: Rows, wanted: NDArray[np.bool_]) -> Rows:
 
 def divided(top: Any, bottom: Any, otherwise: Any = 0.0) -> Floats:
     """Elementwise, with `otherwise` where the bottom is not above 0."""
-    return np.where(bottom > 0, top / np.where(bottom > 0, bottom, 1), otherwise)
+    return np.asarray(np.where(bottom > 0, top / np.where(bottom > 0, bottom, 1), otherwise))

@@ -45,7 +45,9 @@ def week(rng, per_second, share, misses=1, burst=1, tail=1.2):
         )
     cells = [(0, 0), (1, 0), (0, 1)]
     sides = [
-        _cells(rng, part * events, np.outer([k * MISSES, FALSE_ALARMS], hardness), cells, burst, tail)
+        _cells(
+            rng, part * events, np.outer([k * MISSES, FALSE_ALARMS], hardness), cells, burst, tail
+        )
         for part, k in [(share, misses), (1 - share, 1)]
     ]
     return lambda hour: compare_unpaired(*(_until(s, hour) for s in sides), np.ones(hour), COSTS)

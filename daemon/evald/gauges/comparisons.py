@@ -39,7 +39,7 @@ def champion_of(
     else:
         return None
     latest, from_each_on = rows["bucket"][-1], rows["count"][::-1].cumsum()[::-1]
-    last_many = rows["bucket"][max(np.count_nonzero(from_each_on >= _LATEST_PREDICTIONS) - 1, 0)]
+    last_many = rows["bucket"][max(int(np.sum(from_each_on >= _LATEST_PREDICTIONS)) - 1, 0)]
     serving = rows["version"][rows["bucket"] >= min(last_many, latest - _LATELY)].tolist()
     totals = grouped(select(rows, rows["bucket"] >= latest - _CHAMPIONSHIP), ["version"], ["count"])
     served = Counter(dict(zip(totals["version"].tolist(), totals["count"].tolist(), strict=True)))
