@@ -80,13 +80,19 @@ def test_fraud(version):
 
 
 def test_the_canary_against_the_champion():
-    means = []
+    """Minute by minute, with Mantel and Haenszel's weights."""
+    means, sizes = [], []
     for version in ("v2", "v1"):
         pairs, _ = settled_payments(version)
-        truth, score, weight, amount = columns(pairs, fraud=None, score=None, weight=1, amount=None)
-        means.append(np.average(prices(truth, score >= 0.5, amount), weights=weight))
+        truth, score, weight, amount, time = columns(
+            pairs, fraud=None, score=None, weight=1, amount=None, time=None
+        )
+        minute = (time + WAIT_SECONDS - START) // 60
+        sizes.append(np.bincount(minute, weight))
+        means.append(np.bincount(minute, weight * prices(truth, score >= 0.5, amount)) / sizes[-1])
+    difference = np.average(means[0] - means[1], weights=sizes[0] * sizes[1] / sum(sizes))
     labels = {"version": "v2", "champion": "v1", "design": "unpaired"}
-    assert_golden({"cost_difference": means[0] - means[1]}, **labels)
+    assert_golden({"cost_difference": difference}, **labels)
 
 
 def test_moderation():

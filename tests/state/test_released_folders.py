@@ -20,6 +20,14 @@ LEARNED = tuple(
     for start in (
         *("cost_spike_", "cell_spike_", "incident_", "usual_cost", "expected_report"),
         *("orphan_ratio", "no_id_matched", "learning", "ready_"),
+        *(
+            "label_maturity",
+            "estimated_",
+            "paid_estimated_",
+            "expected_cost_low",
+            "expected_cost_high",
+        ),
+        *("cost_difference", "version_verdict", "best_threshold", "slice_predictions"),
     )
 )
 
