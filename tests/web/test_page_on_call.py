@@ -137,6 +137,7 @@ def test_an_empty_monitor_says_why_once(tab, tmp_path, streams, settings, words)
     tab.goto((tmp_path / "saved.html").as_uri())
     expect(tab.locator("#answer")).to_contain_text(re.compile(words, re.S))
     expect(tab.locator("#notices p")).to_have_count(0)
+    expect(tab.locator(".hero .dash:visible, .empty:visible")).to_have_count(0)
     assert not re.search("no labelled pairs|`|NaN|undefined|null", tab.inner_text("body"))
 
 

@@ -27,6 +27,8 @@ def why_empty(name: str, monitor: Monitor, report: Report) -> Emptiness | None:
         title = "No predictions yet" if read.get("outcomes") else "No events yet"
         covers = ("EvaldNoPredictions", "EvaldNoOutcomes")
         return Emptiness(title, _where(name, monitor, "predictions"), covers)
+    if fates.get("in_sample") == read["predictions"]:
+        return Emptiness("All predictions are in sample", "Those are counted, and never judged.")
     first = report.get("first_clock_timestamp_seconds")
     if monitor.default_label is not None and monitor.wait and first is not None:
         detail = f"A prediction counts as {monitor.default_label} once its wait has passed."

@@ -72,14 +72,15 @@ def _summary(
     snapshot: MonitorSnapshot, monitor: Monitor, report: Report, now: float | None, earlier: Report
 ) -> dict[str, Any]:
     emptiness = why_empty(snapshot.name, monitor, report)
-    covered = emptiness.covers if emptiness else ()
+    found = notices(report, now, earlier)
+    listed = [each for each in found if not emptiness or each.alert not in emptiness.covers]
     windows = dict.fromkeys(alert_window(report, role) for role in ("long", "short"))
     costs = {window: paid_cost(report, window) for window in windows}
     return {
         "name": snapshot.name,
         "time": None if snapshot.clock == NO_TIME else snapshot.clock / SECOND,
-        "notices": [n._asdict() for n in notices(report, now, earlier) if n.alert not in covered],
-        "emptiness": emptiness and emptiness._asdict(),
+        "notices": [each._asdict() for each in listed],
+        "emptiness": emptiness and emptiness._asdict() | {"would_alert": listed != found},
         "is_learning": bool(report.get("learning", {}).get("cost")),
         "usual": report.get("usual_cost"),
         "budget": report.get("cost_budget"),

@@ -156,13 +156,19 @@ function sliceTable(view, dimension) {
             ofPositive("precision", value) ?? dash(whyNot(value, view.whyNoPrecision())),
             ofPositive("recall", value) ?? dash(whyNot(value, view.whyNoRecall())),
           ]),
-      ...(hasAuc ? [rate(read("roc_auc", value)) ?? dash("it takes spread scores of both classes")] : []),
+      ...(hasAuc
+        ? [rate(read("roc_auc", value)) ?? dash("it takes spread scores of both classes")]
+        : []),
     ]);
   const rates = positive === null ? [] : ["Precision", "Recall", ...(hasAuc ? ["ROC AUC"] : [])];
-  const first = [dimension, "Cost of an event", "Share of cost", ...(hasShares ? [`Decided ${positive}`] : []), "Pairs", "Error rate"];
-  const rest = values.length - rows.length;
-  return [
-    table([...first, ...rates], rows),
-    rest > 0 && note(`${rest} more values cost less.`),
+  const first = [
+    dimension,
+    "Cost of an event",
+    "Share of cost",
+    ...(hasShares ? [`Decided ${positive}`] : []),
+    "Pairs",
+    "Error rate",
   ];
+  const rest = values.length - rows.length;
+  return [table([...first, ...rates], rows), rest > 0 && note(`${rest} more values cost less.`)];
 }

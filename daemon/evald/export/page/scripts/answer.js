@@ -3,10 +3,18 @@
 // `rank` orders the overview, from the worst.
 function stateOf({ notices: [worst], emptiness, is_learning: isLearning }) {
   if (worst?.tone === "bad") return { ...worst, rank: 0 };
-  if (emptiness) return { ...emptiness, tone: "plain", rank: worst ? 1 : 2 };
+  if (emptiness) {
+    const wouldAlert = worst || emptiness.would_alert;
+    return { ...emptiness, tone: wouldAlert ? "warn" : "plain", rank: wouldAlert ? 1 : 2 };
+  }
   if (worst) return { ...worst, rank: 1 };
   if (isLearning) {
-    return { tone: "plain", title: "Too early to say", detail: "Nothing would alert, but the usual cost is not known yet.", rank: 3 };
+    return {
+      tone: "plain",
+      title: "Too early to say",
+      detail: "Nothing would alert, but the usual cost is not known yet.",
+      rank: 3,
+    };
   }
   return { tone: "good", title: "Normal", detail: "Nothing would alert.", rank: 4 };
 }
@@ -35,7 +43,12 @@ function drawAnswer(view, incidents = []) {
     "answer-detail",
     element("p", detail),
     step &&
-      element("p", element("strong", "Next: "), withCode(step), element("span.note", ` Runbook: ${alert}`)),
+      element(
+        "p",
+        element("strong", "Next: "),
+        withCode(step),
+        element("span.note", ` Runbook: ${alert}`),
+      ),
     element(
       "p.aside",
       [describeCosts(view), !open && describeLastIncident(incidents)].filter(Boolean).join(" "),
@@ -43,7 +56,10 @@ function drawAnswer(view, incidents = []) {
     ),
     !view.emptiness &&
       !view.hasPairs &&
-      element("p.aside", `Version ${view.version} has no labelled pairs in the window ${view.window}.`),
+      element(
+        "p.aside",
+        `Version ${view.version} has no labelled pairs in the window ${view.window}.`,
+      ),
   );
   return view.notices.slice(alert ? 1 : 0);
 }

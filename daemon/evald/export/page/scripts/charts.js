@@ -118,7 +118,11 @@ function drawChart(id, datasets, { describe = amount, shaded, ...x }, y) {
     holder.replaceChildren(element("div", canvas));
     Chart.defaults.font.family = getComputedStyle(document.body).fontFamily;
     Chart.defaults.font.size = 11;
-    chart = new Chart(canvas, { type: "line", options: { maintainAspectRatio: false }, plugins: [shading] });
+    chart = new Chart(canvas, {
+      type: "line",
+      options: { maintainAspectRatio: false },
+      plugins: [shading],
+    });
   }
   chart.shaded = shaded;
   chart.data.datasets = datasets.filter(isDrawn);

@@ -3,6 +3,7 @@
 const CELLS_LISTED = 6;
 
 function drawCost(view, periods, served) {
+  showCard("expected-cost", !view.emptiness || view.allVersions.length > 0);
   drawCostFigures(view);
   drawCostChart(view, periods, served);
   drawCostSources(view);
@@ -35,7 +36,10 @@ function drawCostFigures(view) {
     own.effective_pairs < 0.99 * own.pairs ? `, worth ${whole(own.effective_pairs)}` : "";
   fill(
     "cost-figures",
-    figure("Budget", amount(report.cost_budget), { detail: "for a served event", reason: "none set in alerts" }),
+    figure("Budget", amount(report.cost_budget), {
+      detail: "for a served event",
+      reason: "none set in alerts",
+    }),
     view.isImmature &&
       figure("Labels in", percent(overall.label_maturity), { detail: "of the slowest class" }),
     (view.isLopsided || view.isEstimated) &&
@@ -85,7 +89,9 @@ function drawCostChart(view, periods, served = []) {
   const cost = (at) => at.expected_cost;
   const edge = (sign) => own((at) => intervalEnd(view, at, sign));
   const lines = [
-    line(view.isLopsided ? "Cost of the pairs, as labelled" : "Cost", own(cost), "blue", { borderWidth: 2.5 }),
+    line(view.isLopsided ? "Cost of the pairs, as labelled" : "Cost", own(cost), "blue", {
+      borderWidth: 2.5,
+    }),
     ...band("95% interval", edge(-1), edge(1), "blue"),
     guide(
       "Baseline",
@@ -138,7 +144,12 @@ function drawPrices({ prices }) {
     `${named(actual)} → ${named(predicted)}`,
     [(fixed || !share) && `${fixed}`, share && `${share} × amount`].filter(Boolean).join(" + "),
   ]);
-  fill("prices", rows.length ? table(["Truth → decision", "Price"], rows) : note("None is set, so every error costs 1."));
+  fill(
+    "prices",
+    rows.length
+      ? table(["Truth → decision", "Price"], rows)
+      : note("None is set, so every error costs 1."),
+  );
 }
 
 function shareOfCost(view, cost) {

@@ -26,7 +26,7 @@ const dash = (reason) => Object.assign(element("span.dash", "–"), { title: rea
 const empty = (reason) => element("div.empty", reason);
 const link = (href, text) => Object.assign(element("a", text), { href });
 const withCode = (text) =>
-  text.split("`").map((part, index) => (index % 2 ? element("code", part) : part));
+  text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? element("code", part) : part));
 const note = (...children) => element("p.note", children);
 
 function figure(name, text, { detail, reason, tone = "" }) {

@@ -4,16 +4,21 @@ const ERRORS_AT_FIRST = 5;
 
 function drawErrors(view, stored, isLive) {
   const incident = chosen().get("incident");
-  const errors = incident ? stored.incident_errors?.[incident] : stored.window_errors?.[view.window];
+  const errors = incident
+    ? stored.incident_errors?.[incident]
+    : stored.window_errors?.[view.window];
   if (!showCard("errors", Boolean(incident) || errors?.length > 0)) return;
   const query = incident ? { incident } : { window: view.window };
   const back = addressWith({ incident: "", from: "", to: "" });
   fill(
     "errors-scope",
-    incident ? [`of incident ${incident} · `, link(back, "back to the window")] : `of all served versions, in ${view.window}`,
+    incident
+      ? [`of incident ${incident} · `, link(back, "back to the window")]
+      : `of all served versions, in ${view.window}`,
     isLive && [" · ", link(storedAddress(view.name, "errors", { ...query, format: "csv" }), "CSV")],
   );
-  if (!errors?.length) return fill("errors", note(errors ? "None was kept." : "They could not be read."));
+  if (!errors?.length)
+    return fill("errors", note(errors ? "None was kept." : "They could not be read."));
   const listed = incident || chosen().has("errors") ? errors : errors.slice(0, ERRORS_AT_FIRST);
   const columns = [
     ["Truth → decision", (error) => `${error.actual} → ${error.predicted}`],

@@ -79,6 +79,13 @@ function drawRejections({ report: { rejections } }) {
       withCode(cause),
       ...(hasPayloads ? [element("code", payload)] : []),
     ]);
-  const headings = ["Arrived, UTC", "Stream", "Position", "Reason", "Cause", ...(hasPayloads ? ["Payload"] : [])];
+  const headings = [
+    "Arrived, UTC",
+    "Stream",
+    "Position",
+    "Reason",
+    "Cause",
+    ...(hasPayloads ? ["Payload"] : []),
+  ];
   fill("rejections", table(headings, rows));
 }

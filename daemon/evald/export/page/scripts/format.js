@@ -6,8 +6,12 @@ const numbers = (options) =>
 
 const whole = numbers({ maximumFractionDigits: 0 });
 const significant = numbers({ maximumSignificantDigits: 3 });
-const amount = ifDefined((value) => (Math.abs(value) >= 1000 ? whole : significant)(value));
-const signed = ifDefined((value) => (value > 0 ? "+" : "") + amount(value));
+const ROUNDING_ERROR = 1e-12;
+const amount = ifDefined((value) => {
+  const size = Math.abs(value);
+  return size < ROUNDING_ERROR ? "0" : (size >= 1000 ? whole : significant)(value);
+});
+const signed = ifDefined((value) => (value >= ROUNDING_ERROR ? "+" : "") + amount(value));
 const rate = numbers({ minimumFractionDigits: 3, maximumFractionDigits: 3 });
 const percent = numbers({ style: "percent", maximumSignificantDigits: 3 });
 

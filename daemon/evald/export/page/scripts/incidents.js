@@ -1,6 +1,10 @@
 // The monitor's incidents, newest first.
 
-const KINDS = { cost_spike: "Cost spike", cost_rise: "Cost rise", decision_shift: "Decision shift" };
+const KINDS = {
+  cost_spike: "Cost spike",
+  cost_rise: "Cost rise",
+  decision_shift: "Decision shift",
+};
 const INCIDENTS_AT_FIRST = 5;
 const LEAST_MARGIN_SECONDS = 900;
 
@@ -38,7 +42,9 @@ function drawIncidents({ report, emptiness }, incidents) {
       link(incidentAddress(incident), `${number}. ${KINDS[kind]}`),
       amount(incident.excess_cost) ?? dash("it has no labels to be priced by"),
       minute(from),
-      end ? [duration(to - from), incident.became_usual && ", then became the usual"] : element("span.bad", "still open"),
+      end
+        ? [duration(to - from), incident.became_usual && ", then became the usual"]
+        : element("span.bad", "still open"),
       carriers.filter(Boolean).join(", ") || "nothing in particular",
     ];
   });
@@ -46,13 +52,17 @@ function drawIncidents({ report, emptiness }, incidents) {
   const [strongest] = cells(report.cell_spike_evidence).sort((a, b) => b.value - a.value);
   fill(
     "incidents",
-    rows.length > 0 && table(["Incident", "Cost beyond the usual", "Began, UTC", "Lasted", "Carried by"], rows),
+    rows.length > 0 &&
+      table(["Incident", "Cost beyond the usual", "Began, UTC", "Lasted", "Carried by"], rows),
     rows.length < incidents?.length &&
       note(link(addressWith({ incidents: "all" }), `Show all ${incidents.length}`)),
     note(
       !rows.length && (incidents ? "There has been none. " : "They have not been read yet. "),
-      evidence && !report.cost_spike && `The evidence of a new spike is ${evidence} of what would page. `,
-      strongest?.value >= 0.5 && `${strongest.actual} → ${strongest.predicted} has risen most clearly.`,
+      evidence &&
+        !report.cost_spike &&
+        `The evidence of a new spike is ${evidence} of what would page. `,
+      strongest?.value >= 0.5 &&
+        `${strongest.actual} → ${strongest.predicted} has risen most clearly.`,
     ),
   );
 }

@@ -26,7 +26,11 @@ function drawHeader(view) {
   drawSelector("monitor", [...overview, ...asOptions(names)], view?.name ?? "");
   for (const id of ["version", "window"]) document.getElementById(id).parentNode.hidden = !view;
   if (view) {
-    drawSelector("version", asOptions(view.allVersions.map(({ version }) => version)), view.version);
+    drawSelector(
+      "version",
+      asOptions(view.allVersions.map(({ version }) => version)),
+      view.version,
+    );
     drawSelector("window", asOptions(content.windows[view.name]), view.window);
   }
   const shown = view ? [view] : content.monitors;
@@ -44,15 +48,31 @@ function drawHeader(view) {
 function drawRange(view, served) {
   const choice = chosen();
   const isCustom = choice.has("from") || choice.has("to");
-  const presets = Object.keys(RANGES).map((name) => [name, name === "all" ? "All" : `Last ${name}`]);
-  drawSelector("last", [["", "Automatic"], ...presets], isCustom ? "Chosen" : (choice.get("last") ?? ""));
+  const presets = Object.keys(RANGES).map((name) => [
+    name,
+    name === "all" ? "All" : `Last ${name}`,
+  ]);
+  drawSelector(
+    "last",
+    [["", "Automatic"], ...presets],
+    isCustom ? "Chosen" : (choice.get("last") ?? ""),
+  );
   for (const end of ["from", "to"]) {
     const input = document.getElementById(end);
     if (input !== document.activeElement) input.value = choice.get(end) ?? "";
   }
-  const isWhole = served.length > 0 && served.every(({ pairs, cost }) => !pairs || cost !== undefined);
+  const isWhole =
+    served.length > 0 && served.every(({ pairs, cost }) => !pairs || cost !== undefined);
   const [cost, pairs] = ["cost", "pairs"].map((name) => sum(served.map((at) => at[name] ?? 0)));
-  fill("range-total", isWhole && `In this range, ${whole(pairs)} served pairs cost ${amount(cost)}.`);
+  fill(
+    "range-total",
+    isWhole && `In this range, ${whole(pairs)} served pairs cost ${amount(cost)}.`,
+  );
+  const csv = { ...historyQuery("", liveRange(view)), format: "csv" };
+  fill(
+    "range-values",
+    isLive && link(storedAddress(view.name, "history", csv), "The periods as CSV"),
+  );
 }
 
 function drawMonitor(view, stored) {
@@ -68,14 +88,24 @@ function drawMonitor(view, stored) {
   drawFeed(view);
 }
 
+// The content is not yet that which the address asks for.
+function isAwaited() {
+  const name = chosen().get("monitor");
+  return name in content.windows || content.monitors.length < Object.keys(content.windows).length;
+}
+
 function draw() {
   const view = chooseView(content, isLive);
-  const name = chosen().get("monitor");
-  const isAwaited = view ? false : name ? name in content.windows : content.monitors.length < Object.keys(content.windows).length;
   const service = serviceNotices(content.problems, isReachable);
   const main = document.querySelector("main");
-  main.dataset.shows = view ? (view.emptiness ? "empty" : view.hasPairs ? "pairs" : "no-pairs") : "overview";
-  if (isAwaited) {
+  main.dataset.shows = view
+    ? view.emptiness
+      ? "empty"
+      : view.hasPairs
+        ? "pairs"
+        : "no-pairs"
+    : "overview";
+  if (!view && isAwaited()) {
     fill("overview");
     return drawNotices(service);
   }
@@ -87,7 +117,12 @@ function draw() {
   completeAddress(view);
   const stored = content.stored?.[view.name] ?? {};
   const unsaid = drawAnswer(view, stored.incidents);
-  drawNotices([...service, ...addressNotices(content, view, stored.incidents), ...unsaid, ...cautions(view)]);
+  drawNotices([
+    ...service,
+    ...addressNotices(content, view, stored.incidents),
+    ...unsaid,
+    ...cautions(view),
+  ]);
   drawMonitor(view, stored);
   explainDashes();
 }

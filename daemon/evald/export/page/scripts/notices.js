@@ -15,7 +15,11 @@ const remark = (tone, title, detail) => ({ tone, title, detail });
 function serviceNotices(problems, isReachable) {
   return [
     !isReachable &&
-      remark("bad", "No answer", "evald cannot be reached. These are the last numbers that it gave."),
+      remark(
+        "bad",
+        "No answer",
+        "evald cannot be reached. These are the last numbers that it gave.",
+      ),
     ...problems.map((problem) => remark("bad", "Not ready", problem)),
   ];
 }
@@ -26,7 +30,8 @@ function addressNotices({ windows }, view, incidents) {
     const detail = `There is no ${key} “${name}”. ${instead}`;
     return name && !isKnown(name) && remark("warn", `Unknown ${key}`, detail);
   };
-  if (!view) return [unknown("monitor", (name) => name in windows, "These are all that there are.")];
+  if (!view)
+    return [unknown("monitor", (name) => name in windows, "These are all that there are.")];
   return [
     unknown("window", (name) => name === view.window, `This is ${view.window}.`),
     unknown("version", (name) => name in view.report.versions, "It may have left every window."),
@@ -41,9 +46,17 @@ function cautions({ report, overall, window, emptiness }) {
   const learning = entries(report.learning).filter(([, isLearning]) => isLearning);
   return [
     learning.length > 0 &&
-      remark("plain", "Still learning", learning.map(([d]) => describeLearning(report, d)).join(" ")),
+      remark(
+        "plain",
+        "Still learning",
+        learning.map(([d]) => describeLearning(report, d)).join(" "),
+      ),
     observed < 0.98 &&
-      remark("plain", "Incomplete window", `${percent(observed)} of ${window} has been seen since ${since}.`),
+      remark(
+        "plain",
+        "Incomplete window",
+        `${percent(observed)} of ${window} has been seen since ${since}.`,
+      ),
   ];
 }
 

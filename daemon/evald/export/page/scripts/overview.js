@@ -15,7 +15,8 @@ function drawOverview(content, stored) {
     const { served, incidents = [] } = stored?.[monitor.name] ?? {};
     const others = new Set(monitor.notices.slice(alert ? 1 : 0).map((notice) => notice.title));
     const [cost] = monitor.costs;
-    const usual = monitor.usual === null ? "no usual cost to compare" : `usually ${amount(monitor.usual)}`;
+    const usual =
+      monitor.usual === null ? "no usual cost to compare" : `usually ${amount(monitor.usual)}`;
     return element(
       `section.monitor.${tone}`,
       element(
@@ -54,9 +55,12 @@ function sparkline(periods, usual, incidents) {
     const continues = periods[index - 1]?.expected_cost !== undefined;
     return cost === undefined ? "" : `${continues ? "L" : "M"}${x(time)} ${y(cost)}h0`;
   });
-  const marks = incidents.map(spanOf).filter(({ to }) => to >= first).map(({ from, to }) =>
-    shape("rect", { x: Math.min(x(from), 296), width: Math.max(x(to) - x(from), 4), height: 60 }),
-  );
+  const marks = incidents
+    .map(spanOf)
+    .filter(({ to }) => to >= first)
+    .map(({ from, to }) =>
+      shape("rect", { x: Math.min(x(from), 296), width: Math.max(x(to) - x(from), 4), height: 60 }),
+    );
   const caption = `Over ${duration(last - first)}, peak ${amount(Math.max(...costs))}`;
   return element(
     "div",

@@ -41,14 +41,24 @@ function drawQualityFigures(view) {
       `balanced ${rate(own.balanced_accuracy) ?? "–"}`,
       view.whyNot(),
     ),
-    overall("MCC", own.mcc, "correlation with the truth; 0 is chance", view.whyNot("only one class or decision has been seen")),
+    overall(
+      "MCC",
+      own.mcc,
+      "correlation with the truth; 0 is chance",
+      view.whyNot("only one class or decision has been seen"),
+    ),
     overall(
       "Brier score",
       own.brier_score,
       `squared error of probabilities; log loss ${rate(own.log_loss) ?? "–"}`,
       view.whyNoProbabilities("calibration"),
     ),
-    overall("Calibration error", own.calibration_error, "gap between probability and outcome", view.whyNoProbabilities("calibration")),
+    overall(
+      "Calibration error",
+      own.calibration_error,
+      "gap between probability and outcome",
+      view.whyNoProbabilities("calibration"),
+    ),
   );
 }
 
@@ -103,7 +113,12 @@ function drawRates(view, periods) {
     line("AUC", headline("roc_auc"), "blue"),
   ];
   if (!lines.some(isDrawn)) return drawNoChart("rates-chart", whyNoTrend(view, periods));
-  drawChart("rates-chart", lines, periodAxis(periods, view.incidents), axis("", { suggestedMin: 0.5, max: 1 }));
+  drawChart(
+    "rates-chart",
+    lines,
+    periodAxis(periods, view.incidents),
+    axis("", { suggestedMin: 0.5, max: 1 }),
+  );
 }
 
 function drawRoc(view) {

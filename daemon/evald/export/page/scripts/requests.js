@@ -27,11 +27,13 @@ const ask = (name, what, query, key = what) =>
     () => undefined,
   );
 
-function askHistory(name, version, { from, to }) {
+function historyQuery(version, { from, to }) {
   const ends = entries({ from, to }).filter(([, time]) => time !== undefined);
-  const query = Object.fromEntries(ends.map(([end, time]) => [end, `${isoTime(time)}Z`]));
-  return ask(name, "history", { version, ...query }, "periods");
+  return { version, ...Object.fromEntries(ends.map(([end, time]) => [end, `${isoTime(time)}Z`])) };
 }
+
+const askHistory = (name, version, range) =>
+  ask(name, "history", historyQuery(version, range), "periods");
 
 // In the shape in which a saved page holds it.
 async function fetchStored(view) {
