@@ -54,7 +54,11 @@ def stack(kafka, tmp_path_factory):
         event["version"] = {"v1": CHAMPION, "v2": "v1"}.get(event["version"], event["version"])
     # No threshold is advised during an attack, and this one's is yet to come.
     calm = [[e for e in events if e["time"] < now] for events in fraud_events(now + ATTACK_SECONDS)]
+    # Scores have a stability only once they have a past.
+    times = [now - ago - n for ago in (3 * 86400, 1) for n in reversed(range(300))]
+    scored = [{"id": time, "time": time, "score": time % 10 / 10} for time in times]
     monitors = {
+        "aged": on_kafka(kafka, {"wait": "1h", "windows": ["1h"]}, (scored, [])),
         "calm": on_kafka(kafka, FRAUD | {"metrics": {"slice_ranking": True}}, calm),
         "fraud": on_kafka(kafka, FRAUD, (predictions, outcomes)),
         # Its windows stand still, so that its tables can be compared with one scrape.
@@ -106,8 +110,12 @@ def test_every_query_returns_data(stack):
         for target in panel["targets"]
     }
     silent = [name for name, target in targets.items() if not stack.ask(target)]
-    assert {title for title, _ in silent} <= {"Threshold"}
-    assert all(stack.ask(targets[name], monitor="calm", version="v1") for name in silent)
+    elsewhere = {
+        "Threshold": {"monitor": "calm", "version": "v1"},
+        "Stability of the scores": {"monitor": "aged", "version": "default"},
+    }
+    assert {title for title, _ in silent} <= elsewhere.keys()
+    assert all(stack.ask(targets[name], **elsewhere[name[0]]) for name in silent)
 
 
 def test_every_metric_and_legend_label_exists(stack):
@@ -130,7 +138,7 @@ def test_each_variable_offers_its_values(stack):
         offered[label] = {value for value in values if re.match(variable["regex"][1:-1], value)}
     assert offered == {
         "job": {"evald"},
-        "monitor": {"calm", "fraud", "moderation"},
+        "monitor": {"aged", "calm", "fraud", "moderation"},
         "version": {CHAMPION, "v1", "v3"},
         "window": {"10m", "1h"},
     }
@@ -160,8 +168,8 @@ def test_the_overview_has_every_monitor_with_its_incidents_and_budget(tables):
         dict(zip(names["values"], table[column]["values"], strict=True))
         for column in ["Open incidents", "Budget", "Cost of an event"]
     )
-    assert incidents == {"calm": 0, "fraud": 1, "moderation": 0}
-    assert budgets == {"calm": 3, "fraud": 3, "moderation": None}
+    assert incidents == {"aged": 0, "calm": 0, "fraud": 1, "moderation": 0}
+    assert budgets == {"aged": None, "calm": 3, "fraud": 3, "moderation": None}
     assert costs["fraud"] > costs["calm"] > 0
 
 

@@ -91,7 +91,8 @@ function drawMonitor(view, stored) {
 // The content is not yet that which the address asks for.
 function isAwaited() {
   const name = chosen().get("monitor");
-  return name in content.windows || content.monitors.length < Object.keys(content.windows).length;
+  const names = Object.keys(content.windows);
+  return names.includes(name) || content.monitors.length < names.length;
 }
 
 function draw() {

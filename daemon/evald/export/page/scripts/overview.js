@@ -14,7 +14,7 @@ function drawOverview(content, stored) {
     const { tone, title, detail, alert } = stateOf(monitor);
     const { served, incidents = [] } = stored?.[monitor.name] ?? {};
     const others = new Set(monitor.notices.slice(alert ? 1 : 0).map((notice) => notice.title));
-    const [cost] = monitor.costs;
+    const [cost, recent] = monitor.costs;
     const usual =
       monitor.usual === null ? "no usual cost to compare" : `usually ${amount(monitor.usual)}`;
     return element(
@@ -28,7 +28,10 @@ function drawOverview(content, stored) {
       ),
       cost
         ? figure(`Cost of an event, ${cost.window}`, amount(cost.value), {
-            detail: cost.is_estimated ? `estimated, ${usual}` : usual,
+            detail: [
+              cost.is_estimated ? `estimated, ${usual}` : usual,
+              recent && element("div", `${amount(recent.value)} over ${recent.window}`),
+            ],
           })
         : element("div"),
       sparkline(timed(served), monitor.usual, incidents),
