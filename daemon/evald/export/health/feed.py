@@ -19,6 +19,8 @@ _MISREADINGS = {
 def feed_notices(report: Report, now: float | None, earlier: Report) -> Iterator[Notice]:
     if now is not None:
         yield from _timeliness(report, now)
+    if report.get("config_refused"):
+        yield notice("EvaldConfigRefused", "evald goes on with the config from before the edit.")
     yield from _counted(report, earlier)
     yield from _joining(report)
 

@@ -47,6 +47,7 @@ _WORDS = {
         "Scores drifted",
         "Look for a feature that has gone missing or changed its unit.",
     ),
+    "EvaldConfigRefused": ("Config refused", "Read the cause in the log, mend it and reload."),
     "EvaldSourceDown": ("Source down", "Check the brokers and the schema registry."),
     "EvaldLagging": (
         "Behind",

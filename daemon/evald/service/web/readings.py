@@ -82,8 +82,9 @@ class Readings:
         """
         snapshot, now = self._latest(), wall_clock() / SECOND
         earlier = self._past.note(snapshot, now)
-        wanted = [m for m in snapshot.monitors if m.name == request.query_params.get("monitor")]
-        shown = wanted or snapshot.monitors
+        # During a reload, the snapshot may be of a newer config.
+        known = [m for m in snapshot.monitors if m.name in self._config.monitors]
+        shown = [m for m in known if m.name == request.query_params.get("monitor")] or known
         in_full = [monitor.name for monitor in shown] if len(shown) == 1 else []
         return page.content(replace(snapshot, monitors=shown), self._config, in_full, now, earlier)
 
