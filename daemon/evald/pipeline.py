@@ -1,5 +1,6 @@
 """One monitor, from decoded events to a snapshot. `run`, `replay` and `demo` all drive this."""
 
+from collections import Counter
 from collections.abc import Callable
 
 from evald.config.monitor import Monitor
@@ -75,6 +76,11 @@ class Pipeline:
     @property
     def watermark(self) -> int:
         return self._join.watermark
+
+    @property
+    def counts(self) -> Counter[tuple[str, ...]]:
+        """A copy of the ledger's. Unlike `summaries`, it adds nothing to the windows."""
+        return self._summaries.ledger.counts.copy()
 
     @property
     def summaries(self) -> Summaries:

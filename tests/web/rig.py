@@ -69,5 +69,5 @@ class Rig(contextlib.ExitStack):
             self.inbox.wait(0.005)
             for submission in self.inbox.take("m", FOR_EVER):
                 self.stored.append(submission.events)
-                submission.durable.set_result(None)
+                submission.durable.set_result({})
         return answer.result()

@@ -39,7 +39,7 @@ def hold(rig, clients, monitor, count):
         clients.submit(rig.http.post, f"/v1/{monitor}/predictions", json=EVENT)
     held = []
     eventually(lambda: held.extend(rig.inbox.take(monitor, FOR_EVER)) or len(held) == count)
-    rig.callback(lambda: [submission.durable.set_result(None) for submission in held])
+    rig.callback(lambda: [submission.durable.set_result({}) for submission in held])
 
 
 def test_a_monitor_that_holds_every_slot_leaves_another_its_share(rig, clients):
@@ -95,7 +95,7 @@ def test_at_the_limit_the_longest_idle_connection_goes_and_a_request_stays(monke
         for connection in newer:
             connection.sendall(b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n")
             assert connection.recv(12) == b"HTTP/1.1 200"
-        submission.durable.set_result(None)
+        submission.durable.set_result({})
         assert answer.result().status_code == 200
 
 

@@ -45,8 +45,14 @@ def test_the_answer_waits_until_the_events_are_durable(rig):
     assert before <= submission.arrival <= wall_clock()
     assert submission.events.predictions["arrival"].tolist() == [submission.arrival]
     assert wait([answer], timeout=0.2).not_done
-    submission.durable.set_result(None)
-    assert answer.result().json() == {"accepted": 1, "skipped": 0, "rejected": 0, "rejections": []}
+    submission.durable.set_result({"predictions": {"new": 1}})
+    assert answer.result().json() == {
+        "accepted": 1,
+        "fates": {"new": 1},
+        "skipped": 0,
+        "rejected": 0,
+        "rejections": [],
+    }
 
 
 @pytest.mark.parametrize("form", ["[{},{},{},{}]", "{}\n{}\n{}\n{}\n"], ids=["array", "lines"])

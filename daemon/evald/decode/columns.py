@@ -5,7 +5,7 @@ A version, a slice value or an origin is its 64-bit digest. The texts go beside 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -97,6 +97,16 @@ class Events:
             sum(part.mistimed for part in parts),
             {digest: text for part in parts for digest, text in part.origins.items()},
             {digest: text for part in parts for digest, text in part.ids.items()},
+        )
+
+    def split(self, clock: int) -> tuple[Self, Self]:
+        """Those that arrived by the clock, with all that has no arrival, and the later ones."""
+        made, told = self.predictions, self.outcomes
+        is_made, is_told = made["arrival"] <= clock, told["arrival"] <= clock
+        bare = replace(self, rejections=[], skipped={}, mistimed=0)
+        return (
+            replace(self, predictions=made[is_made], outcomes=told[is_told]),
+            replace(bare, predictions=made[~is_made], outcomes=told[~is_told]),
         )
 
     @property

@@ -7,8 +7,8 @@ import gc
 import logging
 import signal
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
 from contextlib import ExitStack, closing, contextmanager
 
 from evald.clock import WALL, machine_time, wall_clock
@@ -17,7 +17,8 @@ from evald.decode.columns import Events
 from evald.errors import EvaldError
 from evald.feed import Bookmark, Feed
 from evald.pipeline import Pipeline
-from evald.service.inbox import Inbox, StoppedError
+from evald.service.fates import Fates
+from evald.service.inbox import Inbox, StoppedError, Submission
 from evald.service.monitoring import Monitoring
 from evald.service.pulse import Pulse
 from evald.service.queries import Queries
@@ -78,7 +79,8 @@ class Daemon:
             name: Monitoring(name, monitor, self._root, name in self._fed, config.kafka)
             for name, monitor in config.monitors.items()
         }
-        self._unacknowledged: list[Future[None]] = []
+        self._unapplied = deque[Submission]()
+        self._unacknowledged: list[tuple[Submission, Fates]] = []
         self._publish_at = 0.0
         self._save()
         self.latest = self._snapshot()
@@ -106,8 +108,8 @@ class Daemon:
         finally:
             self.inbox.close(why)
             self.queries.close(why)
-            for request in self._unacknowledged:
-                request.set_exception(StoppedError(why))
+            for request in [*self._unapplied, *(each for each, _ in self._unacknowledged)]:
+                request.durable.set_exception(StoppedError(why))
 
     def _take_input(self) -> None:
         self.pulse.beat()
@@ -126,10 +128,19 @@ class Daemon:
         self.inbox.turn_away_overdue(now, self._fed)
 
     def _apply(self, monitor: Monitoring, events: Events, clock: int) -> None:
-        requests = self.inbox.take(monitor.name, max(clock, monitor.clock))
-        if requests:
-            events = Events.concatenate([events, *(request.events for request in requests)])
-        self._unacknowledged += [request.durable for request in requests]
+        """Each request is applied alone, in its place among the feed's events, for its fates."""
+        self._unapplied += self.inbox.take(monitor.name, max(clock, monitor.clock))
+        while self._unapplied:
+            request = self._unapplied[0]
+            has_events = len(events) > 0
+            if has_events:
+                earlier, events = events.split(request.arrival)
+            # The feed's positions already cover the later events, so those must be saved too.
+            pause = self.pulse.beat if len(events) else self._checkpoint
+            if has_events:
+                monitor.apply(earlier, request.arrival, pause)
+            fates = monitor.apply_request(request.events, request.arrival, pause)
+            self._unacknowledged.append((self._unapplied.popleft(), fates))
         monitor.apply(events, clock, pause=self._checkpoint)
 
     def _do_what_is_due(self) -> None:
@@ -154,7 +165,8 @@ class Daemon:
     def _checkpoint(self, with_clocks: bool = True) -> None:
         self._save(with_clocks)
         while self._unacknowledged:
-            self._unacknowledged.pop().set_result(None)
+            request, fates = self._unacknowledged.pop()
+            request.durable.set_result(fates)
         if self._feed is not None:
             self._feed.committed(self.bookmarks())
 

@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from evald.decode.columns import Events
+from evald.service.fates import Fates
 from evald.times import SECOND
 
 PATIENCE = 5 * SECOND
@@ -24,7 +25,7 @@ class Submission:
     monitor: str
     events: Events
     arrival: int
-    durable: Future[None] = field(default_factory=Future)
+    durable: Future[Fates] = field(default_factory=Future)
 
 
 class Inbox:
@@ -34,7 +35,7 @@ class Inbox:
         self._changed = threading.Condition()
         self._is_woken = False
 
-    def submit(self, monitor: str, events: Events, arrival: int) -> Future[None]:
+    def submit(self, monitor: str, events: Events, arrival: int) -> Future[Fates]:
         """Resolves once the events are durable, or fails with BehindError or StoppedError."""
         submission = Submission(monitor, events, arrival)
         submission.durable.set_running_or_notify_cancel()  # a client that hangs up cancels nothing
@@ -58,8 +59,9 @@ class Inbox:
             self._changed.notify()
 
     def take(self, monitor: str, clock: int) -> list[Submission]:
-        """Those of a monitor that had arrived by this clock."""
-        return self._remove(lambda waiting: waiting.monitor == monitor and waiting.arrival <= clock)
+        """Those of a monitor that had arrived by this clock, earliest first."""
+        due = self._remove(lambda waiting: waiting.monitor == monitor and waiting.arrival <= clock)
+        return sorted(due, key=lambda submission: submission.arrival)
 
     def turn_away_overdue(self, now: int, behind: frozenset[str]) -> None:
         """Events are applied in order of arrival, so a request cannot pass a Kafka backlog."""

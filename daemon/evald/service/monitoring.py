@@ -11,6 +11,7 @@ from evald.config.monitor import Monitor
 from evald.decode.columns import Events
 from evald.feed import Bookmark, Delivery
 from evald.pipeline import Pipeline, monitor_keyspace
+from evald.service.fates import Fates, fates_of
 from evald.service.outbox import Outbox, discard_outbox
 from evald.service.shipping import Shipping
 from evald.snapshot import MonitorSnapshot, Rejection, Sample
@@ -72,7 +73,13 @@ class Monitoring:
 
     def apply(self, events: Events, clock: int, pause: Callable[[], None]) -> None:
         self._log(events.rejections)
-        self.pipeline.apply(events, clock, pause, self._watermark)
+        watermark = clock if self._watermark is None else min(clock, self._watermark)
+        self.pipeline.apply(events, clock, pause, watermark)
+
+    def apply_request(self, events: Events, arrival: int, pause: Callable[[], None]) -> Fates:
+        before = self.pipeline.counts
+        self.apply(events, max(arrival, self.clock), pause)
+        return fates_of(events, before, self.pipeline.counts)
 
     def save(self) -> None:
         self.pipeline.save()

@@ -3,6 +3,7 @@
 import codecs
 import io
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import islice
 
 from pydantic_core import from_json
@@ -26,6 +27,24 @@ def read_request(body: bytes, headers: Iterable[tuple[bytes, bytes]], arrival: i
         arrivals=[arrival] * len(records),
         headers=[_without_credentials(headers)] * len(records),
     )
+
+
+class NotATableError(Exception):
+    pass
+
+
+def as_table(records: Records) -> Records:
+    """The same records as the rows of a table, which are read as those of a CSV file are."""
+    rows = []
+    for position, value in zip(records.positions, records.values, strict=True):
+        try:
+            row = from_json(value) if isinstance(value, bytes) else None
+        except ValueError:
+            row = None
+        if not isinstance(row, dict):
+            raise NotATableError(f"with `table=true`, record {position} must be a JSON object")
+        rows.append(row)
+    return replace(records, values=rows)
 
 
 def _without_credentials(headers: Iterable[tuple[bytes, bytes]]) -> Headers:

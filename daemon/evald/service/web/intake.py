@@ -15,10 +15,12 @@ from evald.decode.columns import Events
 from evald.decode.decoder import Decoder
 from evald.decode.registry import RegistryUnavailableError
 from evald.records import TooManyRecordsError
+from evald.service.fates import Fates
 from evald.service.inbox import BehindError, Inbox, StoppedError
 from evald.service.web.access import check_writer
-from evald.service.web.body import read_request
+from evald.service.web.body import NotATableError, as_table, read_request
 from evald.service.web.slots import NoSlotError, Slots
+from evald.service.web.undoing import as_undo, check_undo
 
 BODY_SECONDS = 30.0
 REJECTIONS_LISTED = 1000
@@ -29,6 +31,7 @@ _RETRY = {"Retry-After": "1"}
 
 class Intake:
     def __init__(self, config: Config, inbox: Inbox, token: bytes | None) -> None:
+        self._monitors = config.monitors
         self._inbox = inbox
         self._token = token
         # Bodies take turns to be decoded, which bounds the memory. Only the large ones of other
@@ -48,31 +51,36 @@ class Intake:
         monitor, stream = request.path_params["monitor"], request.path_params["stream"]
         if (monitor, stream) not in self._decoders:
             raise HTTPException(404, "no source with `http: true` is configured at this path")
+        check_undo(request.query_params.get("undo"), stream, self._monitors[monitor])
         try:
             with self._slots.taken_by(monitor):
-                events = await self._deliver(request, monitor, stream)
+                events, fates = await self._deliver(request, monitor, stream)
+        except NotATableError as error:
+            raise HTTPException(400, str(error)) from error
         except TooManyRecordsError as error:
             raise HTTPException(413, str(error)) from error
         except (NoSlotError, BehindError) as error:
             raise HTTPException(429, str(error), _RETRY) from error
         except (StoppedError, RegistryUnavailableError) as error:
             raise HTTPException(503, str(error), _RETRY) from error
-        return JSONResponse(_receipt(events, stream))
+        return JSONResponse(_receipt(events, stream, fates))
 
-    async def _deliver(self, request: Request, monitor: str, stream: str) -> Events:
+    async def _deliver(self, request: Request, monitor: str, stream: str) -> tuple[Events, Fates]:
         body = await _read_body(request)
         arrival = wall_clock()
 
         def decode() -> Events:
             records = read_request(body, request.headers.raw, arrival)
+            if request.query_params.get("table") == "true":
+                records = as_table(records)
             decoders = self._decoders[monitor, stream]
-            return Events.concatenate([decoder.decode(records, arrival) for decoder in decoders])
+            events = Events.concatenate([decoder.decode(records, arrival) for decoder in decoders])
+            return as_undo(request.query_params.get("undo"), events)
 
         large_turn = self._large_turn if len(body) > _LARGE_BYTES else nullcontext()
         async with self._turns[monitor], large_turn:
             events = await asyncio.to_thread(decode)
-        await asyncio.wrap_future(self._inbox.submit(monitor, events, arrival))
-        return events
+        return events, await asyncio.wrap_future(self._inbox.submit(monitor, events, arrival))
 
 
 async def _read_body(request: Request) -> bytes:
@@ -98,10 +106,13 @@ def _check_size(size: int) -> None:
         raise HTTPException(413, f"a request may hold {limits.REQUEST_BYTES:,} bytes at most")
 
 
-def _receipt(events: Events, stream: str) -> dict[str, Any]:
+def _receipt(events: Events, stream: str, fates: Fates) -> dict[str, Any]:
     listed = sorted(events.rejections, key=lambda rejection: rejection.position)[:REJECTIONS_LISTED]
+    own_labels = fates.get("outcomes") if stream == "predictions" else None
     return {
         "accepted": len(events.predictions if stream == "predictions" else events.outcomes),
+        "fates": fates.get(stream, {}),
+        **({"label_fates": own_labels} if own_labels else {}),
         "skipped": events.skipped.get(stream, 0),
         "rejected": len(events.rejections),
         "rejections": [

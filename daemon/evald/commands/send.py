@@ -1,0 +1,74 @@
+"""`evald send`"""
+
+from contextlib import closing
+from pathlib import Path
+
+import click
+
+_FILE = click.Path(path_type=Path)
+
+
+@click.command()
+@click.argument("config", type=_FILE)
+@click.argument("monitor")
+@click.option("--predictions", type=_FILE, multiple=True, metavar="FILE", help="May be repeated.")
+@click.option("--outcomes", type=_FILE, multiple=True, metavar="FILE", help="May be repeated.")
+@click.option("--overrule", is_flag=True, help="These labels replace even newer ones.")
+@click.option("--withdraw", is_flag=True, help="Take back the labels that these files gave.")
+@click.option("--url", metavar="URL", help="Of the daemon, if that is not the config's `listen`.")
+@click.option(
+    "--patience",
+    type=click.IntRange(0),
+    default=300,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long to keep trying one request.",
+)
+def send(
+    config: Path,
+    monitor: str,
+    predictions: tuple[Path, ...],
+    outcomes: tuple[Path, ...],
+    overrule: bool,
+    withdraw: bool,
+    url: str | None,
+    patience: int,
+) -> None:
+    """Post files of events to a running evald, and say what became of them."""
+    from evald.config.load import load_config
+    from evald.errors import EvaldError
+    from evald.files.folders import files_at
+    from evald.replay.diagnosis import rejection_summary
+    from evald.replay.plan import chosen_monitors
+    from evald.replay.progress import progress_bar
+    from evald.sender.client import DaemonClient
+    from evald.sender.upload import Upload
+
+    if not (predictions or outcomes):
+        raise click.UsageError("give --outcomes FILE or --predictions FILE")
+    if overrule and withdraw:
+        raise click.UsageError("give --overrule or --withdraw, not both")
+    undo = "overrule" if overrule else "withdraw" if withdraw else None
+    if undo and predictions:
+        raise click.UsageError(f"--{undo} is for --outcomes only")
+    loaded = load_config(config)
+    [chosen] = chosen_monitors(loaded, monitor, has_files=True).values()
+    uploads = []
+    if predictions:
+        uploads.append((Upload(monitor, chosen, "predictions", undo), predictions))
+    if outcomes:
+        uploads.append((Upload(monitor, chosen, "outcomes", undo), outcomes))
+
+    with closing(DaemonClient(loaded, url, patience)) as client:
+        for upload, paths in uploads:
+            size = sum(f.stat().st_size for path in paths for f in files_at(path) if f.is_file())
+            try:
+                with progress_bar("Sending", size) as advance:
+                    for path in paths:
+                        upload.send(client, path, advance)
+            finally:  # after a failure too, for what had got through
+                for line in rejection_summary(upload.rejections):
+                    click.echo(line, err=True)
+                click.echo("\n".join(upload.summary()))
+    if any(upload.rejected for upload, _ in uploads):
+        raise EvaldError("some records were rejected. Mend them, and send the file again")

@@ -1,0 +1,1 @@
+"""`evald send`: files go to a running daemon over HTTP."""

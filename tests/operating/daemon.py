@@ -1,0 +1,24 @@
+"""A daemon with HTTP sources, and short ways to feed it."""
+
+import httpx
+
+from tests.servers.evald import Evald
+from tests.web.rig import MONITOR
+
+WITH_ALL = MONITOR | {"windows": ["all"]}
+
+
+def daemon(folder, **top):
+    return Evald(folder, {"monitors": {"m": WITH_ALL}} | top)
+
+
+def post(running, stream, events, monitor="m", **request):
+    return httpx.post(f"{running.url}/v1/{monitor}/{stream}", json=events, timeout=30, **request)
+
+
+def scores(ids, **more):
+    return [{"id": n, "score": 0.9, **more} for n in ids]
+
+
+def labels(ids, label=1, **more):
+    return [{"id": n, "label": label, **more} for n in ids]

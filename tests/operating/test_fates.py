@@ -1,0 +1,78 @@
+"""Each request is told the fates of its own events, and of no others."""
+
+import json
+
+from evald.clock import wall_clock
+from evald.decode.decoder import Decoder
+from evald.feed import Bookmark, Delivery
+from evald.service.daemon import Daemon
+from evald.service.web.body import read_request
+from evald.state.store import MemoryStore
+from evald.times import HOUR, SECOND
+from tests.operating.daemon import labels, scores
+from tests.web.rig import configure
+
+
+def decoded(config, stream, records, arrival):
+    monitor = config.monitors["m"]
+    request = read_request(json.dumps(records).encode(), [], arrival)
+    return Decoder(monitor, stream, dict(monitor.sources)[stream]).decode(request, arrival)
+
+
+def fates(config, requests, feed=None):
+    """All are waiting when the loop turns. Each is a stream, its records and its arrival."""
+    daemon = Daemon(config, MemoryStore(), feed)
+    answers = [daemon.inbox.submit("m", decoded(config, *each), each[2]) for each in requests]
+    daemon._take_input()
+    daemon._checkpoint()
+    return [answer.result(0) for answer in answers]
+
+
+def test_requests_that_share_a_checkpoint_each_get_their_own():
+    now, old = wall_clock() - SECOND, "2020-01-01T00:00:00Z"
+    mixed = [*labels([1]), *labels([2], 0), *labels([3], 0, time=old), *labels([4, 9])]
+    assert fates(
+        configure(),
+        [
+            ("outcomes", labels([77]), now - 2 * HOUR),  # its wait ends with the next request
+            ("predictions", scores([1, 2, 3, 4]), now),
+            ("predictions", [*scores([1, 5]), *scores([2], score=0.1)], now + 4),
+            ("outcomes", labels([1, 2, 3]), now + 2),
+            ("outcomes", mixed, now + 3),
+        ],
+    ) == [
+        {"outcomes": {"waiting": 1}},
+        {"predictions": {"new": 4}},
+        {"predictions": {"duplicate": 1, "conflict": 1, "new": 1}},
+        {"outcomes": {"paired": 3}},
+        {"outcomes": {"duplicate": 1, "correction": 1, "stale": 1, "paired": 1, "waiting": 1}},
+    ]
+
+
+def test_a_request_keeps_its_place_among_the_events_of_a_feed():
+    config, now = configure(), wall_clock()
+    events = decoded(config, "predictions", scores([1, 2, 3]), now)
+    events.predictions["arrival"] = [now - 30, now - 10, now - 1]
+
+    class OneDelivery:
+        monitors = frozenset("m")
+
+        def poll(self, timeout_seconds):
+            return Delivery("m", events, Bookmark(now, {}))
+
+        def committed(self, bookmarks): ...
+
+    requests = [("outcomes", labels([1, 2]), now - 20), ("outcomes", labels([2, 3]), now)]
+    assert fates(config, requests, OneDelivery()) == [
+        {"outcomes": {"paired": 1, "waiting": 1}},
+        {"outcomes": {"duplicate": 1, "paired": 1}},
+    ]
+
+
+def test_labels_in_the_predictions_own_records_have_fates_too():
+    now = wall_clock() - SECOND
+    requests = [("predictions", scores([1], label=label), now + label) for label in (0, 1)]
+    assert fates(configure({"outcomes": []}), requests)[1] == {
+        "predictions": {"duplicate": 1},
+        "outcomes": {"correction": 1},
+    }

@@ -1,0 +1,82 @@
+"""`evald send`, to a real daemon."""
+
+import json
+from pathlib import Path
+
+import duckdb
+import pytest
+import trustme
+
+from evald.sender import batches, client
+from tests.operating.daemon import WITH_ALL, daemon, labels, post, scores
+from tests.replay.command import evald, words, write
+from tests.servers.programs import eventually
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    monitors = {"m": WITH_ALL, "again": WITH_ALL | {"join": "latest"}}
+    with daemon(tmp_path_factory.mktemp("daemon"), monitors=monitors) as running:
+        yield running
+
+
+def send(running, *arguments, monitor="m", exits=0):
+    return words(evald("send", running.config_path, monitor, *arguments, exits=exits).output)
+
+
+def test_tables_are_read_as_replay_reads_them_and_bad_lines_are_named(running, monkeypatch):
+    monkeypatch.setattr(batches, "_BODY_BYTES", 40)
+    duckdb.sql("COPY (SELECT range AS ID, 0.9 AS Score FROM range(5)) TO 'scores.parquet'")
+    Path("labels.csv").write_text("Labels of May\n Id ;LABEL\n0;1\n1;0\n2;1\n3;maybe\n1;0\n8;1\n")
+    said = send(running, "--predictions", "scores.parquet", "--outcomes", "labels.csv", exits=1)
+    assert "m: 5 predictions accepted, 0 skipped, 0 rejected 5 new" in said
+    assert "m: 5 outcomes accepted, 0 skipped, 1 rejected 3 paired, 1 duplicate, 1 waiting" in said
+    assert "line 6: " in said
+    eventually(lambda: running.scrape().value("evald_pairs", monitor="m") == 3)
+
+
+def test_a_json_document_is_sent_record_by_record(running):
+    Path("scores.json").write_text(json.dumps(scores("abc"), indent=2))
+    assert "3 new" in send(running, "--predictions", "scores.json", monitor="again")
+
+
+def test_what_cannot_be_undone_is_refused_with_the_cause(running):
+    file = write("labels.jsonl", labels("a"))
+    assert "join: latest" in send(
+        running, "--outcomes", file, "--overrule", monitor="again", exits=1
+    )
+    assert "--outcomes only" in send(running, "--predictions", file, "--withdraw", exits=2)
+    assert "not an address" in send(running, "--outcomes", file, "--url", "nowhere", exits=1)
+    assert post(running, "outcomes", labels("a"), params={"undo": "all"}).status_code == 400
+    assert post(running, "predictions", scores("a"), params={"undo": "withdraw"}).status_code == 400
+    assert post(running, "outcomes", [7], params={"table": "true"}).status_code == 400
+
+
+def test_it_waits_for_a_daemon_with_a_token_and_tls_to_come_up(tmp_path, monkeypatch):
+    issued = trustme.CA().issue_cert("evald.test")
+    issued.cert_chain_pems[0].write_to_path("cert.pem")
+    issued.private_key_pem.write_to_path("key.pem")
+    tls = {"cert_file": "cert.pem", "key_file": "key.pem"}
+    late = daemon(tmp_path, http={"token": "secret", "tls": tls})
+    late.command()
+    file = write("labels.jsonl", labels([1]))
+    assert "cannot reach evald" in send(late, "--outcomes", file, "--patience", 0, exits=1)
+
+    class StartsItInThePause:
+        monotonic = staticmethod(client.time.monotonic)
+        sleep = staticmethod(lambda seconds: late.start())
+
+    monkeypatch.setattr(client, "time", StartsItInThePause)
+    try:
+        said = send(late, "--outcomes", file)
+        assert "trying again" in said
+        assert "1 waiting" in said
+        trustme.CA().issue_cert("evald.test").cert_chain_pems[0].write_to_path("cert.pem")
+        assert "CERTIFICATE" in send(late, "--outcomes", file, "--patience", 0, exits=1)
+    finally:
+        late.kill()
