@@ -151,6 +151,7 @@ class Daemon:
         for monitor in self._monitors.values():
             monitor.ship()
         if publish:
+            self._root.store.answer_backups()
             started = time.monotonic()
             self.latest = self._snapshot()
             took = time.monotonic() - started

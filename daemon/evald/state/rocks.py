@@ -16,6 +16,7 @@ from typing import Any, Self
 import rocksdict
 
 from evald.errors import EvaldError
+from evald.state.backup import answer_requests
 from evald.state.store import FORMAT
 
 _SERIAL = b"serial"
@@ -91,6 +92,14 @@ class RocksStore:
                 total += file.stat().st_size
         return total
 
+    def answer_backups(self) -> None:
+        answer_requests(self._folder, self._link_into)
+
+    def _link_into(self, folder: Path) -> None:
+        with self._translated("cannot be copied"):
+            rocksdict.Checkpoint(self._db).create_checkpoint(str(folder / "db"))
+        (folder / "stamp").write_bytes(self._stamp_text())
+
     def _commit(self, batch: rocksdict.WriteBatch) -> None:
         with self._translated("cannot be written"):
             if not self._has_written:  # an older evald must refuse the folder from here on
@@ -103,8 +112,10 @@ class RocksStore:
             self._write_stamp()
 
     def _write_stamp(self) -> None:
-        stamp = b"evald state format %d\ncheckpoint %020d\n" % (FORMAT, self._serial)
-        os.pwrite(self._stamp, stamp, 0)
+        os.pwrite(self._stamp, self._stamp_text(), 0)
+
+    def _stamp_text(self) -> bytes:
+        return b"evald state format %d\ncheckpoint %020d\n" % (FORMAT, self._serial)
 
     @contextmanager
     def _locked_stamp(self) -> Iterator[int]:

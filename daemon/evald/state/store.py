@@ -22,6 +22,9 @@ class Store(Protocol):
     def size_bytes(self) -> int:
         """On disk."""
 
+    def answer_backups(self) -> None:
+        """Gives what has been written so far to any `evald backup` that is waiting."""
+
 
 class MemoryStore:
     def __init__(self) -> None:
@@ -45,3 +48,6 @@ class MemoryStore:
 
     def size_bytes(self) -> int:
         return 0
+
+    def answer_backups(self) -> None:
+        pass

@@ -1,0 +1,142 @@
+"""Copying a state folder, even while a daemon has it.
+
+The two processes speak through files in that folder, so only someone who may write there can ask,
+and the daemon writes nowhere else. The asker makes NAME.request and keeps it locked. The daemon
+answers with NAME.ready, a folder of hard links, or with NAME.failed. The asker copies the folder.
+Once a request is no longer locked, however its asker ended, the daemon removes all of its files.
+"""
+
+import fcntl
+import logging
+import os
+import secrets
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from evald.errors import EvaldError
+
+log = logging.getLogger(__name__)
+
+PATIENCE_SECONDS = 120
+_PREFIX = ".evald-backup-"
+_POLL_SECONDS = 0.1
+
+
+def back_up(state_dir: Path, target: Path) -> None:
+    """The target appears only once it is whole and on disk."""
+    try:
+        if not (state_dir / "stamp").exists():
+            raise EvaldError(f"there is no state in {state_dir}")
+        if target.exists() and (not target.is_dir() or any(target.iterdir())):
+            raise EvaldError(f"{target} exists already: name a new or empty folder")
+        target = target.resolve()
+        if target.is_relative_to(state_dir.resolve()):
+            raise EvaldError(f"{target} is inside the state folder: name one outside it")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with (
+            TemporaryDirectory(prefix=f".{target.name}-", dir=target.parent) as scratch,
+            _standing_still(state_dir) as source,
+        ):
+            copy = Path(scratch, "state")
+            copy.mkdir(mode=0o700)
+            shutil.copytree(source / "db", copy / "db")
+            shutil.copy2(source / "stamp", copy)
+            for path in [*copy.rglob("*"), copy]:
+                _sync(path)
+            copy.rename(target)
+        _sync(target.parent)
+    except OSError as error:
+        raise EvaldError(f"cannot copy {state_dir} to {target}: {error}") from error
+
+
+def answer_requests(state_dir: Path, link_into: Callable[[Path], None]) -> None:
+    """The daemon's half. A backup that fails does not stop it."""
+    for path in list(state_dir.glob(f"{_PREFIX}*")):
+        with suppress(OSError):  # the asker may be removing the same files
+            if not _is_locked(path.with_suffix(".request")):
+                _remove(path)
+            elif path.suffix == ".request":
+                _answer(path, link_into)
+
+
+def _answer(request: Path, link_into: Callable[[Path], None]) -> None:
+    partial, ready, failed = map(request.with_suffix, (".partial", ".ready", ".failed"))
+    if ready.exists() or failed.exists():
+        return
+    try:
+        partial.mkdir()
+        link_into(partial)
+        partial.rename(ready)
+        log.info("a checkpoint is set aside for `evald backup`")
+    except (EvaldError, OSError) as error:
+        log.error("a backup failed: %s", error)
+        failed.write_text(str(error))
+
+
+@contextmanager
+def _standing_still(state_dir: Path) -> Iterator[Path]:
+    """A folder with the state, in which nothing changes meanwhile."""
+    with (state_dir / "stamp").open("rb") as stamp, ExitStack() as cleanup:
+        deadline, request = time.monotonic() + PATIENCE_SECONDS, None
+        while not _lock(stamp.fileno()):
+            request = request or cleanup.enter_context(_request(state_dir))
+            if (ready := request.with_suffix(".ready")).exists():
+                yield ready
+                return
+            if (failed := request.with_suffix(".failed")).exists() and failed.stat().st_size:
+                raise EvaldError(f"the daemon could not make a backup: {failed.read_text()}")
+            if time.monotonic() > deadline:
+                raise EvaldError(
+                    f"the evald that has {state_dir} did not answer in {PATIENCE_SECONDS} seconds. "
+                    "It may be seeding, stuck, or older than 0.2.0: stop it, and try again"
+                )
+            time.sleep(_POLL_SECONDS)
+        yield state_dir  # no daemon has it, and none can start
+
+
+@contextmanager
+def _request(state_dir: Path) -> Iterator[Path]:
+    request = state_dir / f"{_PREFIX}{secrets.token_hex(8)}.request"
+    draft = request.with_name(f".draft{request.name}")  # unlocked, it would pass for abandoned
+    with draft.open("xb") as file:
+        try:
+            draft.chmod(0o644)  # the daemon may be another user
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield draft.rename(request)
+        finally:
+            for path in [draft, request, *state_dir.glob(f"{request.stem}.*")]:
+                _remove(path)
+
+
+def _is_locked(request: Path) -> bool:
+    with suppress(FileNotFoundError), request.open("rb") as file:
+        return not _lock(file.fileno())
+    return False
+
+
+def _lock(descriptor: int) -> bool:
+    """Shared, so that one backup does not take another for a daemon."""
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
