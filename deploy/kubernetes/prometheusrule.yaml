@@ -306,6 +306,15 @@ spec:
             summary: No evald answers{{ with $labels.monitor }} for {{ . }}{{ end }}
             runbook: docs/runbook.md#evalddown
 
+        - alert: EvaldConfigRefused
+          expr: max by (job) (evald_config_refused) == 1
+          for: 5m
+          labels:
+            severity: ticket
+          annotations:
+            summary: evald refused its edited config, and goes on with the old one
+            runbook: docs/runbook.md#evaldconfigrefused
+
         - alert: EvaldSourceDown
           expr: last_over_time((min by (monitor) (evald_source_up) == 0)[10m:1m])
           for: 15m

@@ -84,6 +84,10 @@ CASES = {
         lambda: Timeline().add("evald_score_drift", 0, version="default"),
     ),
     "EvaldDown": (lambda: Timeline().stop(30), lambda: Timeline().stop(37)),
+    "EvaldConfigRefused": (
+        lambda: Timeline().set("evald_config_refused", 1, 30),
+        lambda: Timeline().set("evald_config_refused", 1, 30, 38),
+    ),
     "EvaldSourceDown": (
         lambda: Timeline().set("evald_source_up", 0, 20),
         lambda: Timeline().set("evald_source_up", 0, 25, 28),

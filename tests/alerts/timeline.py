@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from evald.kafka.feed.health import health
-from evald.service.daemon import CLOCK_STEP, STATE_BYTES
+from evald.service.daemon import CLOCK_STEP, CONFIG_REFUSED, STATE_BYTES
 from tests.alerts import promtool
 from tests.simulation.rig import START, Rig, outcome, prediction
 
@@ -40,6 +40,7 @@ class Timeline:
     def __init__(self, model=calibrated, **keys):
         self._series = {(STATE_BYTES.name, ()): np.ones(MINUTES + 1)}
         self._series[CLOCK_STEP.name, ()] = np.zeros(MINUTES + 1)
+        self._series[CONFIG_REFUSED.name, ()] = np.zeros(MINUTES + 1)
         for sample in _samples(json.dumps(keys), model):
             name, values = sample.metric.name, np.full(MINUTES + 1, sample.value)
             if name.endswith("_timestamp_seconds"):  # promtool's time begins at 0

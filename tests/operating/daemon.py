@@ -1,8 +1,13 @@
 """A daemon with HTTP sources, and short ways to feed it."""
 
+import json
+import re
+import signal
+
 import httpx
 
 from tests.servers.evald import Evald
+from tests.servers.programs import eventually
 from tests.web.rig import MONITOR
 
 WITH_ALL = MONITOR | {"windows": ["all"]}
@@ -22,3 +27,16 @@ def scores(ids, **more):
 
 def labels(ids, label=1, **more):
     return [{"id": n, "label": label, **more} for n in ids]
+
+
+def reload(running, **top):
+    """Edits the config and sends SIGHUP. Returns whether it was applied."""
+
+    def verdicts():
+        return re.findall("the config is (reloaded|refused)", running.log)
+
+    before = len(verdicts())
+    edited = running.config | {"listen": running.address} | top
+    running.config_path.write_text(json.dumps(edited, default=str))
+    running.process.send_signal(signal.SIGHUP)
+    return eventually(lambda: verdicts()[before:]) == ["reloaded"]

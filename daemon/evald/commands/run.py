@@ -17,12 +17,17 @@ import click
     show_default=True,
 )
 def run(config: Path, log_format: str, log_level: str) -> None:
-    """Evaluate live events, and serve the metrics and the page."""
+    """Evaluate live events, and serve the metrics and the page.
+
+    SIGHUP applies an edited config.
+    """
     import logging
+    import signal
 
     from evald import logs
     from evald.errors import EvaldError
 
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the config is first read
     logs.configure(log_format, log_level)
     try:
         _run(config)
@@ -33,16 +38,11 @@ def run(config: Path, log_format: str, log_level: str) -> None:
 
 
 def _run(path: Path) -> None:
-    from evald.config.load import load_config
     from evald.service.daemon import serve
+    from evald.service.reloading import ConfigFile, feed_for
     from evald.state.rocks import RocksStore
 
-    config = load_config(path)
-    config.check_runnable()
-    feed = None
-    if any(source.topic for monitor in config.monitors.values() for _, source in monitor.sources):
-        from evald.kafka.feed import KafkaFeed
-
-        feed = KafkaFeed(config)
+    file = ConfigFile(path)
+    config = file.read()
     with RocksStore(config.state_dir) as store:
-        serve(config, store, feed)
+        serve(config, store, feed_for(config), file=file)

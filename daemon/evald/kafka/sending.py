@@ -32,11 +32,14 @@ class TopicWriter:
             for receipt in receipts:
                 receipt.get(timeout=0)
         except (KafkaError, UnreadableError, OSError) as error:
-            client, self._client = self._client, None
-            if client is not None:
-                with suppress(KafkaError):
-                    client.close(timeout=0)
+            self.close()
             raise EvaldError(f"cannot write to the topic {self._topic}: {error}") from error
+
+    def close(self) -> None:
+        client, self._client = self._client, None
+        if client is not None:
+            with suppress(KafkaError):
+                client.close(timeout=0)
 
     def _connect(self) -> Any:
         timeout_ms = 1000 * _TIMEOUT_SECONDS

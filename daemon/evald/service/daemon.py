@@ -9,7 +9,7 @@ import signal
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 
 from evald.clock import WALL, machine_time, wall_clock
 from evald.config.root import Config
@@ -18,10 +18,11 @@ from evald.errors import EvaldError
 from evald.feed import Bookmark, Feed
 from evald.pipeline import Pipeline
 from evald.service.fates import Fates
-from evald.service.inbox import Inbox, StoppedError, Submission
+from evald.service.inbox import RELOADED, Inbox, StoppedError, Submission
 from evald.service.monitoring import Monitoring
 from evald.service.pulse import Pulse
 from evald.service.queries import Queries
+from evald.service.reloading import ConfigFile, feed_for
 from evald.service.web import WebServer
 from evald.snapshot import Metric, MonitorSnapshot, Snapshot
 from evald.state.keyspace import Keyspace
@@ -34,6 +35,9 @@ STATE_BYTES = Metric("evald_state_bytes", "Size of the stored state.")
 CLOCK_STEP = Metric(
     "evald_clock_step_seconds", "How far the machine's clock stepped, if it did in the last hour."
 )
+CONFIG_REFUSED = Metric(
+    "evald_config_refused", "1 if the last reload was refused, so that an older config is in use."
+)
 
 _DOUBT_AT_START_SECONDS = 15
 _CHECKPOINT_WRITES = 20_000
@@ -44,16 +48,22 @@ _HTTP_LATENCY_SECONDS = 0.05  # a request cannot wake a loop that is waiting on 
 
 
 def serve(
-    config: Config, store: Store, feed: Feed | None, is_ready: Callable[[], bool] = lambda: True
+    config: Config,
+    store: Store,
+    feed: Feed | None,
+    is_ready: Callable[[], bool] = lambda: True,
+    file: ConfigFile | None = None,
 ) -> None:
-    """Runs until SIGTERM or SIGINT. It takes input, but does not listen, until `is_ready`."""
+    """Runs until SIGTERM or SIGINT. It takes input, but does not listen, until `is_ready`.
+
+    With a `file`, SIGHUP applies what that then holds.
+    """
     _outlast_a_step(Keyspace(store))
     daemon = Daemon(config, store, feed)
     with ExitStack() as running:
         running.enter_context(_stopping_on_signals(daemon))
-        if feed is not None:
-            feed.start(daemon.bookmarks())
-            running.enter_context(closing(feed))
+        daemon.start_feed()
+        running.callback(daemon.close_feed)
         daemon.catch_up(is_ready)
         server = WebServer(
             config, lambda: daemon.latest, daemon.inbox, daemon.queries, daemon.pulse
@@ -61,8 +71,22 @@ def serve(
         running.enter_context(server)
         log.info("listening on %s", server.address)
         gc.freeze()  # spares the collector all that was imported
-        daemon.run()
+        daemon.run(lambda: _reload(file, store, daemon, server) if file and file.is_due else None)
     log.info("stopped, with everything saved")
+
+
+def _reload(file: ConfigFile, store: Store, daemon: "Daemon", server: WebServer) -> None:
+    try:
+        config = file.read_again(daemon.config, store)
+        switch_server = server.prepare(config)
+    except EvaldError as error:
+        daemon.is_config_refused = True
+        for line in f"the config is refused, and the old one goes on: {error}".splitlines():
+            log.error("%s", line)
+        return
+    daemon.reconfigure(config)
+    switch_server()
+    log.info("the config is reloaded from %s", file.path)
 
 
 class Daemon:
@@ -71,19 +95,46 @@ class Daemon:
         self.queries = Queries(self.inbox.wake)
         self.pulse = Pulse()
         self.stopping = False
+        self.is_config_refused = False
         self._root = Keyspace(store)
-        self._feed = feed
-        self._fed = feed.monitors if feed else frozenset()
-        self._takes_http = any(s.http for m in config.monitors.values() for _, s in m.sources)
-        self._monitors = {
-            name: Monitoring(name, monitor, self._root, name in self._fed, config.kafka)
-            for name, monitor in config.monitors.items()
-        }
         self._unapplied = deque[Submission]()
         self._unacknowledged: list[tuple[Submission, Fates]] = []
         self._publish_at = 0.0
-        self._save()
-        self.latest = self._snapshot()
+        self._feed: Feed | None = None
+        self._adopt(config, feed, kept={})
+
+    def reconfigure(self, config: Config) -> None:
+        """An edited monitor starts again from a checkpoint, as after a restart. The rest go on."""
+        self._checkpoint()
+        old, feed = self.config, feed_for(config)
+        kept = {
+            name: self._monitors[name]
+            for name, monitor in config.monitors.items()
+            if monitor is old.monitors.get(name)
+            and (config.kafka == old.kafka or not monitor.pairs)
+        }
+        for name in self._monitors.keys() - kept.keys():
+            self._monitors[name].close()
+            self.queries.turn_away(name, RELOADED)
+        self.inbox.admit_only(config.monitors)
+        fed = self._fed | (feed.monitors if feed else frozenset())
+        is_same_cluster = (config.kafka, config.schema_registry) == (old.kafka, old.schema_registry)
+        self.is_config_refused = False
+        if is_same_cluster and fed <= kept.keys():
+            self._adopt(config, self._feed, kept)
+        else:
+            self.close_feed()
+            self._adopt(config, feed, kept)
+            self.start_feed()
+
+    def start_feed(self) -> None:
+        if self._feed is not None:
+            self._feed.start(self.bookmarks())
+
+    def close_feed(self) -> None:
+        feed, self._feed = self._feed, None
+        if feed is not None:
+            feed.close()
 
     def bookmarks(self) -> dict[str, Bookmark]:
         return {name: self._monitors[name].bookmark for name in self._fed}
@@ -95,12 +146,13 @@ class Daemon:
             self._take_input()
         self._do_what_is_due()  # so that the first scrape already shows it all
 
-    def run(self) -> None:
+    def run(self, between_turns: Callable[[], None] = lambda: None) -> None:
         why = "evald is stopping"
         try:
             while not self.stopping:
                 self._take_input()
                 self._do_what_is_due()
+                between_turns()
             self._checkpoint()
         except EvaldError:
             why = "evald cannot write its state"
@@ -110,6 +162,19 @@ class Daemon:
             self.queries.close(why)
             for request in [*self._unapplied, *(each for each, _ in self._unacknowledged)]:
                 request.durable.set_exception(StoppedError(why))
+
+    def _adopt(self, config: Config, feed: Feed | None, kept: dict[str, Monitoring]) -> None:
+        self.config = config
+        self._fed: frozenset[str] = feed.monitors if feed else frozenset()
+        self._takes_http = any(s.http for m in config.monitors.values() for _, s in m.sources)
+        self._monitors: dict[str, Monitoring] = {
+            name: kept.get(name)
+            or Monitoring(name, monitor, self._root, name in self._fed, config.kafka)
+            for name, monitor in config.monitors.items()
+        }
+        self._save()
+        self.latest = self._snapshot()
+        self._feed = feed
 
     def _take_input(self) -> None:
         self.pulse.beat()
@@ -160,6 +225,8 @@ class Daemon:
             self.queries.take_turn(self._state)
 
     def _state(self, name: str) -> tuple[Pipeline, MonitorSnapshot]:
+        if name not in self._monitors:
+            raise StoppedError(RELOADED)
         [snapshot] = (monitor for monitor in self.latest.monitors if monitor.name == name)
         return self._monitors[name].pipeline, snapshot
 
@@ -189,6 +256,7 @@ class Daemon:
             [
                 STATE_BYTES.sample(self._root.store.size_bytes()),
                 CLOCK_STEP.sample(WALL.recent_step() / SECOND),
+                CONFIG_REFUSED.sample(self.is_config_refused),
             ],
             [f"{monitor.name}: {monitor.problem}" for monitor in monitors if monitor.problem],
         )

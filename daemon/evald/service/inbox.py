@@ -1,15 +1,17 @@
 """Where HTTP requests wait for the engine."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
+from evald.config.monitor import Monitor
 from evald.decode.columns import Events
 from evald.service.fates import Fates
 from evald.times import SECOND
 
 PATIENCE = 5 * SECOND
+RELOADED = "the monitor's config has just been reloaded"
 
 
 class BehindError(Exception):
@@ -17,7 +19,7 @@ class BehindError(Exception):
 
 
 class StoppedError(Exception):
-    """evald is stopping, or cannot write its state. The events are safe to send again."""
+    """evald is stopping, reloading or unable to write. The events are safe to send again."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Submission:
     monitor: str
     events: Events
     arrival: int
+    decoded_by: Monitor | None = None
     durable: Future[Fates] = field(default_factory=Future)
 
 
@@ -32,19 +35,22 @@ class Inbox:
     def __init__(self) -> None:
         self._waiting: list[Submission] = []
         self._closed: str | None = None
+        self._monitors: Mapping[str, Monitor] | None = None  # since a reload
         self._changed = threading.Condition()
         self._is_woken = False
 
-    def submit(self, monitor: str, events: Events, arrival: int) -> Future[Fates]:
+    def submit(
+        self, monitor: str, events: Events, arrival: int, decoded_by: Monitor | None = None
+    ) -> Future[Fates]:
         """Resolves once the events are durable, or fails with BehindError or StoppedError."""
-        submission = Submission(monitor, events, arrival)
+        submission = Submission(monitor, events, arrival, decoded_by)
         submission.durable.set_running_or_notify_cancel()  # a client that hangs up cancels nothing
         with self._changed:
-            if self._closed is None:
+            if self._closed is None and not self._is_outdated(submission):
                 self._waiting.append(submission)
                 self._changed.notify()
             else:
-                submission.durable.set_exception(StoppedError(self._closed))
+                submission.durable.set_exception(StoppedError(self._closed or RELOADED))
         return submission.durable
 
     def wait(self, timeout_seconds: float) -> None:
@@ -68,11 +74,23 @@ class Inbox:
         for overdue in self._remove(lambda w: w.monitor in behind and now - w.arrival > PATIENCE):
             overdue.durable.set_exception(BehindError("the monitor is behind on its Kafka topics"))
 
+    def admit_only(self, monitors: Mapping[str, Monitor]) -> None:
+        """Events that another config decoded may have other columns, or no monitor."""
+        with self._changed:
+            self._monitors = monitors
+        for outdated in self._remove(self._is_outdated):
+            outdated.durable.set_exception(StoppedError(RELOADED))
+
     def close(self, why: str) -> None:
         with self._changed:
             self._closed = why
         for submission in self._remove(lambda _: True):
             submission.durable.set_exception(StoppedError(why))
+
+    def _is_outdated(self, submission: Submission) -> bool:
+        if self._monitors is None:
+            return False
+        return self._monitors.get(submission.monitor) is not submission.decoded_by
 
     def _remove(self, wanted: Callable[[Submission], bool]) -> list[Submission]:
         with self._changed:

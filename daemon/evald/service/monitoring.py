@@ -91,6 +91,10 @@ class Monitoring:
         if self._shipping:
             self._shipping.outbox.committed()
 
+    def close(self) -> None:
+        if self._shipping:
+            self._shipping.close()
+
     def ship(self) -> None:
         if self._shipping:
             self.pipeline.has_news |= self._shipping.take_turn(self.pipeline.pair_texts)

@@ -86,6 +86,13 @@ class Queries:
                 break
         self._next_turn = 2 * time.monotonic() - started
 
+    def turn_away(self, monitor: str, why: str) -> None:
+        for _ in range(len(self._waiting)):
+            if (query := self._waiting.popleft()).monitor == monitor:
+                query.answer.set_exception(StoppedError(why))
+            else:
+                self._waiting.append(query)
+
     def close(self, why: str) -> None:
         with self._lock:
             self._closed = why

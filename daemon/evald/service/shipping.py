@@ -34,7 +34,8 @@ class Shipping:
         self.outbox = outbox
         self._name = name
         self._writer = TopicWriter(kafka, topic)
-        self._orders = SimpleQueue[tuple[Shipment, Future[Shipment]]]()
+        self._orders = SimpleQueue[tuple[Shipment, Future[Shipment]] | None]()
+        self._closed = threading.Event()
         self._under_way: Future[Shipment] | None = None
         self._log_at = 0.0
         # It may be waiting on a dead broker at the exit, and what it has is in the outbox too.
@@ -56,24 +57,31 @@ class Shipping:
         age = 0 if since is None else max(0, wall_clock() - since) / SECOND
         return [catalog.UNSENT.sample(self.outbox.unsent), catalog.UNSENT_AGE.sample(age)]
 
+    def close(self) -> None:
+        """A shipment that is under way stays in the outbox, for whoever opens that next."""
+        self._closed.set()
+        self._orders.put(None)
+
     def _work(self) -> None:
-        while True:
-            shipment, done = self._orders.get()
+        while order := self._orders.get():
+            shipment, done = order
             try:
                 self._send(list(_messages(self._name, shipment)))
                 done.set_result(shipment)
             except Exception as error:  # a fault of evald's own, which the loop must hear of
                 done.set_exception(error)
+        self._writer.close()
 
     def _send(self, messages: list[tuple[bytes, bytes]]) -> None:
-        while True:
+        while not self._closed.is_set():
             try:
                 return self._writer.send(messages)
             except EvaldError as error:
                 if time.monotonic() >= self._log_at:
                     self._log_at = time.monotonic() + _LOG_EVERY_SECONDS
                     log.warning("%s: its pairs wait on disk: %s", self._name, error)
-            time.sleep(_RETRY_SECONDS)
+            self._closed.wait(_RETRY_SECONDS)
+        return None
 
 
 def _messages(name: str, shipment: Shipment) -> Iterator[tuple[bytes, bytes]]:

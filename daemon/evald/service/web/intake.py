@@ -80,7 +80,8 @@ class Intake:
         large_turn = self._large_turn if len(body) > _LARGE_BYTES else nullcontext()
         async with self._turns[monitor], large_turn:
             events = await asyncio.to_thread(decode)
-        return events, await asyncio.wrap_future(self._inbox.submit(monitor, events, arrival))
+        durable = self._inbox.submit(monitor, events, arrival, self._monitors[monitor])
+        return events, await asyncio.wrap_future(durable)
 
 
 async def _read_body(request: Request) -> bytes:

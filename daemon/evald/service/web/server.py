@@ -3,9 +3,10 @@
 import asyncio
 import ipaddress
 import socket
+import ssl
 import threading
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import uvicorn
 from starlette.applications import Starlette
@@ -15,6 +16,7 @@ from starlette.middleware.gzip import GZipMiddleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from evald.config.root import Address, Config
 from evald.errors import EvaldError
@@ -60,7 +62,8 @@ class WebServer:
         host, port = self._config.listen
         try:
             family, _, _, _, place = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-            self._server = self._build(ipaddress.ip_address(place[0]).is_loopback)
+            self._on_loopback = ipaddress.ip_address(place[0]).is_loopback
+            self._server = self._build()
             listener = Listener(socket.create_server(place, family=family), self._connections)
         except OSError as error:
             cause = error.strerror
@@ -78,11 +81,29 @@ class WebServer:
         self._server.should_exit = True
         self._thread.join()
 
-    def _build(self, on_loopback: bool) -> uvicorn.Server:
-        tls = self._config.http.tls
-        context = None if tls is None else server_context(tls.cert_file, tls.key_file)
+    def prepare(self, config: Config) -> Callable[[], None]:
+        """Raises EvaldError, or gives the function that switches to it. No connection is closed."""
+        application, tls = self._application(config), _tls_context(config)
+
+        def switch() -> None:
+            self._config, self._current, self._tls = config, application, tls
+
+        return switch
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._current(scope, receive, send)
+
+    def _use_current_certificate(self, connection: Any, *_: object) -> None:
+        connection.context = self._tls
+
+    def _build(self) -> uvicorn.Server:
+        self._tls = context = _tls_context(self._config)
+        self._current = self._application(self._config)
+        if context is not None:
+            context.sni_callback = self._use_current_certificate  # called with no name too
         options = uvicorn.Config(
-            self._application(on_loopback),
+            self._serve,
+            interface="asgi3",
             ssl_context_factory=None if context is None else lambda *_: context,
             timeout_graceful_shutdown=_GRACE_SECONDS,
             lifespan="off",
@@ -95,11 +116,10 @@ class WebServer:
         )
         return uvicorn.Server(options)
 
-    def _application(self, on_loopback: bool) -> Starlette:
-        config = self._config
+    def _application(self, config: Config) -> Starlette:
         token = read_token(config.http)
         takes_events = any(s.http for m in config.monitors.values() for _, s in m.sources)
-        if takes_events and token is None and not on_loopback:
+        if takes_events and token is None and not self._on_loopback:
             raise EvaldError(
                 f"anyone who can reach {config.listen} could post events: "
                 "set `http.token` or `http.token_file`, or listen on 127.0.0.1"
@@ -109,7 +129,7 @@ class WebServer:
             Middleware(self._connections.watching),
             Middleware(GZipMiddleware, compresslevel=1),
         ]
-        if on_loopback or config.http.hosts:
+        if self._on_loopback or config.http.hosts:
             middleware.append(Middleware(KnownHosts, [config.listen.host, *config.http.hosts]))
         return Starlette(
             routes=[
@@ -120,6 +140,11 @@ class WebServer:
             middleware=middleware,
             exception_handlers={HTTPException: _explain},
         )
+
+
+def _tls_context(config: Config) -> ssl.SSLContext | None:
+    tls = config.http.tls
+    return None if tls is None else server_context(tls.cert_file, tls.key_file)
 
 
 async def _explain(_: Request, error: Exception) -> Response:

@@ -1,0 +1,66 @@
+"""The config file, read again on SIGHUP. It is checked before anything changes."""
+
+import signal
+from pathlib import Path
+
+from evald.config.load import load_config
+from evald.config.root import Config
+from evald.errors import EvaldError
+from evald.feed import Feed
+from evald.pipeline import monitor_keyspace
+from evald.state.keyspace import Keyspace
+from evald.state.meaning import keep_meaning
+from evald.state.store import Store
+
+
+class ConfigFile:
+    """From its making, SIGHUP no longer ends the process."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.is_due = False
+        signal.signal(signal.SIGHUP, self._note_signal)
+
+    def read(self) -> Config:
+        self.is_due = False
+        config = load_config(self.path)
+        config.check_runnable()
+        return config
+
+    def read_again(self, running: Config, store: Store) -> Config:
+        """A monitor that is not edited is the very object that `running` has."""
+        config = self.read()
+        _refuse_what_needs_a_restart(running, config)
+        if config.kafka:
+            from evald.kafka.connection import client_options
+
+            client_options(config.kafka)  # reads its certificates and passwords
+        monitors = dict(config.monitors)
+        for name, monitor in config.monitors.items():
+            keep_meaning(name, monitor, monitor_keyspace(Keyspace(store), name))  # never committed
+            # Not ==, which would also compare the arrays that a monitor caches.
+            if repr(monitor) == repr(running.monitors.get(name)):
+                monitors[name] = running.monitors[name]
+        return config.model_copy(update={"monitors": monitors})
+
+    def _note_signal(self, *_: object) -> None:
+        self.is_due = True
+
+
+def feed_for(config: Config) -> Feed | None:
+    if not any(source.topic for m in config.monitors.values() for _, source in m.sources):
+        return None
+    from evald.kafka.feed import KafkaFeed  # a daemon without Kafka never loads its library
+
+    return KafkaFeed(config)
+
+
+def _refuse_what_needs_a_restart(running: Config, config: Config) -> None:
+    edits = {
+        "changing `listen`": config.listen != running.listen,
+        "changing `state_dir`": config.state_dir != running.state_dir,
+        "turning `http.tls` on or off": (config.http.tls is None) != (running.http.tls is None),
+    }
+    for edit, is_made in edits.items():
+        if is_made:
+            raise EvaldError(f"{edit} needs a restart")
