@@ -7,6 +7,8 @@ from typing import Any, Protocol
 from evald.decode.columns import Events
 from evald.snapshot import Sample
 
+POSITIONS = "positions"  # the key of a bookmark's, in its monitor's keyspace
+
 
 @dataclass(frozen=True)
 class Bookmark:

@@ -65,7 +65,7 @@ def replay(
     pairs: Path | None,
     **period_options: str | None,
 ) -> None:
-    """Evaluate files of past events: JSON, CSV, Parquet or workbooks."""
+    """Evaluate past events: JSON, CSV, Parquet, workbooks or topics."""
     from evald.config.load import load_config
     from evald.replay.plan import make_plans
     from evald.replay.run import run_replay

@@ -8,6 +8,9 @@ import click
 @click.command()
 @click.argument("config", type=click.Path(path_type=Path))
 @click.option(
+    "--seed", is_flag=True, help="First replay the files of each monitor that has no state."
+)
+@click.option(
     "--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True
 )
 @click.option(
@@ -16,7 +19,7 @@ import click
     default="info",
     show_default=True,
 )
-def run(config: Path, log_format: str, log_level: str) -> None:
+def run(config: Path, seed: bool, log_format: str, log_level: str) -> None:
     """Evaluate live events, and serve the metrics and the page.
 
     SIGHUP applies an edited config.
@@ -30,19 +33,23 @@ def run(config: Path, log_format: str, log_level: str) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the config is first read
     logs.configure(log_format, log_level)
     try:
-        _run(config)
+        _run(config, seed)
     except EvaldError as error:
         for line in str(error).splitlines():
             logging.getLogger("evald").error("%s", line)
         raise SystemExit(1) from error
 
 
-def _run(path: Path) -> None:
+def _run(path: Path, seed: bool) -> None:
     from evald.service.daemon import serve
     from evald.service.reloading import ConfigFile, feed_for
     from evald.state.rocks import RocksStore
 
-    file = ConfigFile(path)
+    file = ConfigFile(path, seed)
     config = file.read()
     with RocksStore(config.state_dir) as store:
+        if seed:
+            from evald.replay.seed import seed_monitors
+
+            seed_monitors(config, store)
         serve(config, store, feed_for(config), file=file)

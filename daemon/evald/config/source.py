@@ -38,7 +38,7 @@ class Source(Section):
     http: bool = False
     """Take events at `POST /v1/{monitor}/predictions` or `/outcomes`."""
     file: LocalPath | None = None
-    """A file, a folder or a glob, for `evald replay`."""
+    """A file, a folder or a glob, for `evald replay` and `evald run --seed`."""
     format: Literal["sagemaker", "kserve", "seldon", "debezium"] | None = None
     """A preset of `where`, `rows` and `fields`. What this source says overrides it."""
     where: Conditions = {}

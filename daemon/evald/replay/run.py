@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from evald.config.root import Config
+from evald.decode.columns import Events
 from evald.errors import EvaldError
 from evald.export.pair_file import write_pairs
 from evald.export.terminal import printable
-from evald.files.folders import files_at
 from evald.gauges.period_query import PeriodQuery
 from evald.replay.decoding import decode_files
 from evald.replay.diagnosis import (
@@ -22,6 +22,7 @@ from evald.replay.output import FORMATS
 from evald.replay.pairs import plan_with_ids, replayed_pairs
 from evald.replay.plan import ReplayPlan
 from evald.replay.progress import progress_bar
+from evald.replay.topics import read_topics
 
 
 def run_replay(
@@ -31,10 +32,10 @@ def run_replay(
     query: PeriodQuery,
     pairs_file: Path | None = None,
 ) -> None:
-    paths = [file for plan in plans for given in plan.inputs for file in files_at(given.path)]
+    size = sum(plan.size_bytes() for plan in plans)
     # Only the file gets the ids: a report has them if the monitor itself says `show_ids`.
     to_decode = [plan_with_ids(plans, pairs_file)] if pairs_file else plans
-    with progress_bar("Reading", sum(p.stat().st_size for p in paths if p.is_file())) as advance:
+    with progress_bar("Reading", size) as advance:
         read = [decode_files(plan, advance) for plan in to_decode]
     for events, never_found in read:
         notes = [line for file in never_found.items() for line in misspellings(*file)]
@@ -42,6 +43,13 @@ def run_replay(
             print(line, file=sys.stderr)
 
     decoded = [events for events, _ in read]
+    for place, plan in enumerate(to_decode):
+        if plan.topic_sources:
+            with progress_bar("Reading topics", 0) as advance:
+                events = read_topics(config, plan, advance).events
+            for line in rejection_summary(events.rejections, "offset"):
+                print(line, file=sys.stderr)
+            decoded[place] = Events.concatenate([decoded[place], events])
     with progress_bar("Evaluating", sum(map(len, decoded))) as advance:
         runs = [
             Replay(plan.name, plan.monitor, events, advance)

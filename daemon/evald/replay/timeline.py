@@ -67,13 +67,14 @@ class Timeline:
         self._given += count
         events = self._events
         # Rejections have no time, so they go with the first batch only.
-        self._events = replace(events, rejections=[], skipped={})
+        self._events = replace(events, rejections=[], skipped={}, mistimed=0)
         return Events(
             events.predictions.take(predictions),
             events.outcomes.take(outcomes),
             events.names,
             events.rejections,
             events.skipped,
+            events.mistimed,
             origins=events.origins,
             ids=events.ids,
         )

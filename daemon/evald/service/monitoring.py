@@ -9,13 +9,14 @@ from dataclasses import replace
 from evald.config.kafka import Kafka
 from evald.config.monitor import Monitor
 from evald.decode.columns import Events
-from evald.feed import Bookmark, Delivery
+from evald.feed import POSITIONS, Bookmark, Delivery
 from evald.pipeline import Pipeline, monitor_keyspace
 from evald.service.fates import Fates, fates_of
 from evald.service.outbox import Outbox, discard_outbox
 from evald.service.shipping import Shipping
 from evald.snapshot import MonitorSnapshot, Rejection, Sample
 from evald.state.keyspace import Keyspace
+from evald.state.seed_mark import refuse_half_seeded
 from evald.times import NO_TIME, format_instant
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,7 @@ class Monitoring:
         self.name = name
         self.no_events = Events.none(monitor)
         keyspace = monitor_keyspace(root, name)
+        refuse_half_seeded(name, keyspace)
         self._shipping: Shipping | None = None
         if monitor.pairs and kafka:
             outbox = Outbox(monitor, keyspace)
@@ -44,7 +46,7 @@ class Monitoring:
             self.pipeline = Pipeline(name, monitor, root)
             if unsent := discard_outbox(keyspace):
                 log.warning("%s: it has no `pairs` now, so %d unsent are dropped", name, unsent)
-        self._positions = self.pipeline.keyspace.get("positions", {})
+        self._positions = self.pipeline.keyspace.get(POSITIONS, {})
         self._watermark: int | None = None
         self._health: list[Sample] = []
         self.problem = "its sources have not answered yet" if has_feed else None
@@ -83,7 +85,7 @@ class Monitoring:
 
     def save(self) -> None:
         self.pipeline.save()
-        self.pipeline.keyspace.update("positions", self._positions)
+        self.pipeline.keyspace.update(POSITIONS, self._positions)
         if self._shipping:
             self._shipping.outbox.save()
 

@@ -10,13 +10,15 @@ from evald.feed import Feed
 from evald.pipeline import monitor_keyspace
 from evald.state.keyspace import Keyspace
 from evald.state.meaning import keep_meaning
+from evald.state.seed_mark import has_whole_state, refuse_half_seeded
 from evald.state.store import Store
 
 
 class ConfigFile:
     """From its making, SIGHUP no longer ends the process."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, seeds: bool) -> None:
+        self._seeds = seeds
         self.path = path
         self.is_due = False
         signal.signal(signal.SIGHUP, self._note_signal)
@@ -37,7 +39,12 @@ class ConfigFile:
             client_options(config.kafka)  # reads its certificates and passwords
         monitors = dict(config.monitors)
         for name, monitor in config.monitors.items():
-            keep_meaning(name, monitor, monitor_keyspace(Keyspace(store), name))  # never committed
+            keyspace = monitor_keyspace(Keyspace(store), name)  # never committed
+            refuse_half_seeded(name, keyspace)
+            has_files = any(source.file for _, source in monitor.sources)
+            if self._seeds and has_files and not has_whole_state(keyspace):
+                raise EvaldError(f"seeding the new monitor {name} needs a restart")
+            keep_meaning(name, monitor, keyspace)
             # Not ==, which would also compare the arrays that a monitor caches.
             if repr(monitor) == repr(running.monitors.get(name)):
                 monitors[name] = running.monitors[name]

@@ -36,7 +36,8 @@ class MonitorReader:
             decoder = Decoder(monitor, stream, source, config.schema_registry)
             for topic in dict.fromkeys(source.topic):
                 self._decoders.setdefault(topic, []).append(decoder)
-        self._lanes = Lanes(name, monitor, Cluster(kafka), bookmark)
+        self._cluster = Cluster(kafka)
+        self._lanes = Lanes(name, monitor, self._cluster, bookmark)
         self._bookmark = bookmark
         self._survey_at = 0.0
         self._failing_since: float | None = -_GRACE_SECONDS  # a first failure gets no grace
@@ -59,6 +60,9 @@ class MonitorReader:
                 (moved or count) and self._lanes.is_behind
             ):
                 time.sleep(max(0, started + _POLL_SECONDS - time.monotonic()))
+
+    def close(self) -> None:
+        self._cluster.close()
 
     def _read(self) -> bool:
         """Returns whether any partition moved."""

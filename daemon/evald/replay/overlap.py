@@ -1,0 +1,55 @@
+"""Finds the records of the topics that the files hold too.
+
+The join knows a repeat only within `wait` and only if it is exact, while an export may overlap its
+topic by longer and round its scores. So each event of a file cancels one record of the topics: the
+nearest in time with the same id and version, or for an outcome the same id and label.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evald.config.monitor import Monitor
+from evald.decode.columns import NO_LABEL, Events, Rows
+from evald.join.entry import AT_ONCE
+
+
+def without_overlap(topics: Events, files: Events, monitor: Monitor) -> Events:
+    """What only the topics hold."""
+    names_one_event = bool(monitor.outcomes) and monitor.join != "latest"
+    reach = max(AT_ONCE, monitor.wait or 0) if names_one_event else AT_ONCE
+    made, told = topics.predictions, topics.outcomes
+    is_filed = _is_cancelled(made, files.predictions, ["version", "label"], reach)
+    may_lack_ids = not monitor.outcomes and bool((made["label"] != NO_LABEL).any())
+    if may_lack_ids and len(files.predictions) and not is_filed.any():
+        is_filed = made["time"] <= files.predictions["time"].max()
+    return replace(
+        topics,
+        predictions=made[~is_filed],
+        outcomes=told[~_is_cancelled(told, files.outcomes, ["label"], reach)],
+    )
+
+
+def _is_cancelled(rows: Rows, filed: Rows, columns: list[str], reach: int) -> NDArray[np.bool_]:
+    cancelled = np.zeros(len(rows), bool)
+    if not len(rows):
+        return cancelled
+    own, wanted = _keys(rows, columns), _keys(filed, columns)
+    order = np.lexsort((own["time"], own["event"]))
+    own = own[order]
+    after = np.searchsorted(own, wanted)
+    neighbours = np.clip([after - 1, after], 0, len(own) - 1)
+    distances = np.abs(own["time"][neighbours] - wanted["time"])
+    distances[own["event"][neighbours] != wanted["event"]] = reach + 1
+    nearest = neighbours[distances.argmin(axis=0), np.arange(len(wanted))]
+    cancelled[order[nearest[distances.min(axis=0) <= reach]]] = True
+    return cancelled
+
+
+def _keys(rows: Rows, columns: list[str]) -> Rows:
+    keys = np.empty(len(rows), [("event", "<u8"), ("time", "<i8")])
+    keys["event"], keys["time"] = rows["id"].copy().view("<u8")[::2], rows["time"]
+    for name in columns:  # the id is a digest already, so a plain mix keeps events apart
+        keys["event"] ^= rows[name].astype(np.uint64)
+    return keys

@@ -1,0 +1,47 @@
+"""A monitor's topics, read from their starts to their present ends by the daemon's reader."""
+
+from collections.abc import Callable
+from contextlib import closing
+from typing import NamedTuple
+
+from evald.clock import wall_clock
+from evald.config.root import Config
+from evald.decode.columns import Events
+from evald.errors import EvaldError
+from evald.feed import Bookmark, Gap
+from evald.replay.plan import ReplayPlan
+from evald.times import NO_TIME
+
+
+class TopicContents(NamedTuple):
+    events: Events
+    gaps: list[tuple[Gap, int]]  # each with the clock at its end
+    end: Bookmark
+
+
+def read_topics(
+    config: Config, plan: ReplayPlan, advance: Callable[[float], None]
+) -> TopicContents:
+    """Those of the plan's `topic_sources`. `advance` is told how many more events have come."""
+    now, parts, gaps = wall_clock(), [Events.none(plan.monitor)], list[tuple[Gap, int]]()
+    if not plan.topic_sources or config.kafka is None:
+        return TopicContents(parts[0], gaps, Bookmark(now, {}))
+    from evald.kafka.feed.reader import MonitorReader  # most replays never load its library
+
+    sources = [
+        source if place in plan.topic_sources else source.model_copy(update={"topic": []})
+        for place, (_, source) in enumerate(plan.monitor.sources)
+    ]
+    monitor = plan.monitor.model_copy(update={"predictions": sources[0], "outcomes": sources[1:]})
+    alone = config.model_copy(update={"monitors": {plan.name: monitor}})
+    with closing(MonitorReader(plan.name, alone, config.kafka, Bookmark(NO_TIME, {}))) as reader:
+        for delivery in reader.deliveries():
+            if delivery.problem:
+                raise EvaldError(f"{plan.name}: its topics cannot be read: {delivery.problem}")
+            end = delivery.bookmark
+            parts.append(delivery.events)
+            gaps += [(gap, end.clock) for gap in delivery.gaps]
+            advance(len(delivery.events))
+            if (end.watermark or end.clock) >= now:
+                break
+    return TopicContents(Events.concatenate(parts), gaps, end)

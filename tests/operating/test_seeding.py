@@ -1,0 +1,195 @@
+"""`evald run --seed`, and replaying topics."""
+
+import json
+import logging
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from evald.config.root import Config
+from evald.errors import EvaldError
+from evald.pipeline import Pipeline
+from evald.replay import timeline
+from evald.replay.decoding import decode_files
+from evald.replay.plan import seed_plan
+from evald.replay.seed import seed_monitors
+from evald.service.daemon import Daemon
+from evald.state.keyspace import Keyspace
+from evald.state.store import MemoryStore
+from tests.operating.daemon import labels, reload, scores
+from tests.replay.command import evald, replayed, write
+from tests.servers.evald import Evald
+from tests.servers.programs import eventually
+
+HOUR, DAY = 3600, 86400
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def configured(made, told, **keys):
+    monitor = {
+        "predictions": {"http": True, "file": str(Path(write("made.jsonl", made)).absolute())},
+        "outcomes": {"http": True, "file": str(Path(write("told.jsonl", told)).absolute())},
+        "wait": "1h",
+        "windows": ["all"],
+    }
+    return Config.model_validate({"monitors": {"m": monitor | keys}})
+
+
+def hourly(count):
+    """Predictions up to an hour ago, and a label a minute after each."""
+    times = [int(time.time()) - (count - n) * HOUR for n in range(count)]
+    made = [{"id": n, "score": 0.912345, "time": then} for n, then in enumerate(times)]
+    return made, [{"id": n, "label": n % 2, "time": then + 60} for n, then in enumerate(times)]
+
+
+def stored(config, store):
+    return Pipeline("m", config.monitors["m"], Keyspace(store))
+
+
+class DyingStore(MemoryStore):
+    def __init__(self, writes_left):
+        super().__init__()
+        self.writes_left = writes_left
+
+    def write(self, changes):
+        self.writes_left -= 1
+        if self.writes_left == -1:
+            raise KeyboardInterrupt
+        super().write(changes)
+
+
+@pytest.mark.parametrize("writes", [1, 3, 4])
+def test_an_interrupted_seed_is_never_served_and_starts_afresh(monkeypatch, caplog, writes):
+    caplog.set_level(logging.INFO, "evald")
+    monkeypatch.setattr(timeline, "_BATCH_EVENTS", 10)
+    config, store = configured(*hourly(20)), DyingStore(writes)
+    with pytest.raises(KeyboardInterrupt):
+        seed_monitors(config, store)
+    with pytest.raises(EvaldError, match="its seed did not finish"):
+        Daemon(config, store, None)
+
+    seed_monitors(config, store)
+    Path("made.jsonl").unlink()
+    seed_monitors(config, store)
+    assert "has state already" in caplog.text
+    counts = stored(config, store).counts
+    assert (counts["read", "predictions"], counts["fate", "outcomes", "paired"]) == (20, 20)
+
+
+@pytest.mark.parametrize(
+    ("told", "cause"),
+    [
+        (labels([0, 1]), "2 outcomes with no time"),
+        (labels([0], "maybe", time=1.7e9), "all the outcomes in its files were rejected"),
+        (labels(["other"], time=1.7e9), "no outcome has the id"),
+    ],
+)
+def test_unfit_files_leave_no_state(told, cause):
+    store = MemoryStore()
+    with pytest.raises(EvaldError, match=cause):
+        seed_monitors(configured(hourly(2)[0], told), store)
+    assert not list(store.scan(b""))
+
+
+def test_an_incident_of_the_past_is_history_and_the_baseline_is_learned(caplog):
+    times = int(time.time()) - np.arange(4 * DAY, 0, -20)
+    is_bad = (times > times[-1] - DAY) & (times < times[-1] - DAY + 2 * HOUR)
+    wrong = np.random.default_rng(0).random(len(times)) < np.where(is_bad, 0.6, 0.05)
+    made = [{"id": n, "score": 0.9, "time": then} for n, then in enumerate(times.tolist())]
+    told = [{"id": p["id"], "label": int(not wrong[p["id"]]), "time": p["time"]} for p in made]
+    config, store = configured(made, told), MemoryStore()
+    seed_monitors(config, store)
+
+    pipeline = stored(config, store)
+    [spike] = [each for each in pipeline.incidents() if each.kind == "cost_spike"]
+    assert abs(spike.onset / 1e6 - times[is_bad][0]) < HOUR
+    assert spike.end is not None
+    assert [
+        s.value for s in pipeline.snapshot().samples if s.metric.name == "evald_cost_spike"
+    ] == [0]
+    assert "cost spike" not in caplog.text
+
+
+def test_the_seeded_state_is_that_of_a_monitor_that_saw_each_event_come():
+    made, told = hourly(50)
+    windows = ["6h", "all", {"name": "last", "pairs": 7}]
+    config = configured(made, told[:-4], wait="3h", windows=windows)
+    seed_monitors(config, store := MemoryStore())
+    seeded, live = stored(config, store), stored(config, MemoryStore())
+    events, _ = decode_files(seed_plan("m", config.monitors["m"]), lambda size: None)
+    arrivals = sorted(
+        [*events.predictions["arrival"].tolist(), *events.outcomes["arrival"].tolist()]
+    )
+    for clock in [*arrivals, seeded.clock]:
+        come, events = events.split(clock)
+        live.apply(come, clock)
+
+    def figures(pipeline):
+        return {(s.metric.name, s.labels): s.value for s in pipeline.snapshot().samples}
+
+    assert figures(seeded) == pytest.approx(figures(live))
+    assert figures(seeded)["evald_waiting_events", ("predictions",)] == 2
+
+
+def produce(kafka, topic, events):
+    kafka.produce(topic, events, timestamps_ms=[1000 * event["time"] for event in events])
+
+
+def test_what_the_files_and_the_topics_both_hold_counts_once(tmp_path, kafka):
+    made, told = hourly(30)
+    topics = [kafka.create_topic(), kafka.create_topic()]
+    produce(kafka, topics[0], made[10:])
+    produce(kafka, topics[1], told[12:])
+    write("made.csv", [each | {"score": 0.91} for each in made[:25]])  # as a warehouse rounds it
+    write("told.csv", told[:20])
+    monitor = {
+        "predictions": {"topic": topics[0], "file": "made.csv"},
+        "outcomes": {"topic": topics[1], "file": "told.csv"},
+        "wait": "10m",
+        "windows": ["5m", "all"],
+    }
+    config = {"kafka": {"bootstrap_servers": kafka.bootstrap}, "monitors": {"m": monitor}}
+    with Evald(tmp_path, config, ["--seed"]) as running:
+        assert running.scrape().value("evald_pairs", window="all") == 30
+        kafka.produce(topics[0], scores(["live"]))
+        kafka.produce(topics[1], labels(["live"]))
+        eventually(lambda: running.scrape().value("evald_pairs", window="5m") == 1)
+        assert [s.value for s in running.scrape().series("evald_read_events_total")] == [31, 31]
+        assert not reload(running, monitors={"m": monitor, "new": monitor})
+        assert "seeding the new monitor new needs a restart" in running.log
+
+
+def test_labelled_records_without_ids_count_once_too(kafka):
+    records = [{"score": 0.9, "label": 1, "time": each["time"]} for each in hourly(9)[0]]
+    produce(kafka, topic := kafka.create_topic(), records[3:])
+    source = {"topic": topic, "file": str(Path(write("all.csv", records[:6])).absolute())}
+    monitors = {"m": {"predictions": source, "wait": "10m"}}
+    cluster = {"bootstrap_servers": kafka.bootstrap}
+    config = Config.model_validate({"kafka": cluster, "monitors": monitors})
+    seed_monitors(config, store := MemoryStore())
+    assert stored(config, store).counts["fate", "predictions", "paired"] == 9
+
+
+def test_replay_reads_the_topics_of_sources_that_have_no_file(kafka):
+    made, told = hourly(12)
+    topics = [kafka.create_topic(partitions=2), kafka.create_topic()]
+    produce(kafka, topics[0], made)
+    produce(kafka, topics[1], told)
+
+    def configure(outcomes):
+        monitor = {"predictions": {"topic": topics[0]}, "outcomes": {"topic": outcomes}}
+        config = {"kafka": {"bootstrap_servers": kafka.bootstrap}, "monitors": {"m": monitor}}
+        Path("evald.yaml").write_text(json.dumps(config))
+        return "evald.yaml"
+
+    scrape = replayed(configure(topics[1]))
+    assert [scrape.value("evald_pairs", window=window) for window in ("5m", "all")] == [1, 12]
+    mixed = replayed("evald.yaml", "--outcomes", write("told.csv", told[:5]))
+    assert mixed.value("evald_pairs", window="all") == 5
+    assert "cannot be read" in evald("replay", configure("absent"), exits=1).output
