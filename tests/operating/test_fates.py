@@ -5,6 +5,7 @@ import json
 from evald.clock import wall_clock
 from evald.decode.decoder import Decoder
 from evald.feed import Bookmark, Delivery
+from evald.join import join
 from evald.service.daemon import Daemon
 from evald.service.web.body import read_request
 from evald.state.store import MemoryStore
@@ -26,6 +27,20 @@ def fates(config, requests, feed=None):
     daemon._take_input()
     daemon._checkpoint()
     return [answer.result(0) for answer in answers]
+
+
+class OneDelivery:
+    monitors = frozenset("m")
+
+    def __init__(self, events, clock):
+        self._delivery = Delivery("m", events, Bookmark(clock, {"read": len(events)}))
+        self.checkpoints = []
+
+    def poll(self, timeout_seconds):
+        return self._delivery
+
+    def committed(self, bookmarks):
+        self.checkpoints.append(bookmarks["m"].clock)
 
 
 def test_requests_that_share_a_checkpoint_each_get_their_own():
@@ -54,19 +69,21 @@ def test_a_request_keeps_its_place_among_the_events_of_a_feed():
     events = decoded(config, "predictions", scores([1, 2, 3]), now)
     events.predictions["arrival"] = [now - 30, now - 10, now - 1]
 
-    class OneDelivery:
-        monitors = frozenset("m")
-
-        def poll(self, timeout_seconds):
-            return Delivery("m", events, Bookmark(now, {}))
-
-        def committed(self, bookmarks): ...
-
     requests = [("outcomes", labels([1, 2]), now - 20), ("outcomes", labels([2, 3]), now)]
-    assert fates(config, requests, OneDelivery()) == [
+    assert fates(config, requests, OneDelivery(events, now)) == [
         {"outcomes": {"paired": 1, "waiting": 1}},
         {"outcomes": {"duplicate": 1, "paired": 1}},
     ]
+
+
+def test_no_checkpoint_has_a_deliverys_positions_without_all_its_events(monkeypatch):
+    monkeypatch.setattr(join, "STRIDE", 1)  # so that the ending of these waits asks for pauses
+    config, now = configure(), wall_clock()
+    events = decoded(config, "predictions", scores(range(5)), now)
+    events.predictions["arrival"][:4] = [now - 5 * HOUR + n for n in range(4)]
+    feed = OneDelivery(events, now)
+    fates(config, [("outcomes", labels([4]), now - 1)], feed)
+    assert feed.checkpoints == [now]
 
 
 def test_labels_in_the_predictions_own_records_have_fates_too():

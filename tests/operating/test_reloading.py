@@ -8,6 +8,7 @@ import trustme
 
 from evald.decode.columns import Events
 from evald.service.inbox import Inbox, StoppedError
+from tests.kafka.test_sending_pairs import PARTITIONS, received
 from tests.operating.daemon import WITH_ALL, daemon, labels, post, reload, scores
 from tests.servers.programs import HOST, eventually
 from tests.web.rig import configure
@@ -97,7 +98,7 @@ def test_events_that_the_old_config_decoded_are_turned_away():
 
 
 def test_topics_are_read_on_and_pairs_sent_on_with_nothing_lost_or_repeated(tmp_path, kafka):
-    topic, pairs = kafka.create_topic(), kafka.create_topic()
+    topic, pairs = kafka.create_topic(), kafka.create_topic(PARTITIONS)
     fed = {"predictions": {"topic": topic}, "wait": "1h", "windows": ["all"]}
     sending = fed | {"pairs": {"topic": pairs}}
     cluster = {"bootstrap_servers": kafka.bootstrap}
@@ -121,3 +122,4 @@ def test_topics_are_read_on_and_pairs_sent_on_with_nothing_lost_or_repeated(tmp_
         assert reload(running)
         assert post(running, "predictions", scores([1])).status_code == 200
         assert running.stop() == 0
+    assert len(received(kafka, pairs)) == 30

@@ -195,14 +195,15 @@ class Daemon:
     def _apply(self, monitor: Monitoring, events: Events, clock: int) -> None:
         """Each request is applied alone, in its place among the feed's events, for its fates."""
         self._unapplied += self.inbox.take(monitor.name, max(clock, monitor.clock))
+        is_feed_applied = events is monitor.no_events
+        pause: Callable[[], None] = self._checkpoint
         while self._unapplied:
             request = self._unapplied[0]
-            has_events = len(events) > 0
-            if has_events:
+            if not is_feed_applied:
                 earlier, events = events.split(request.arrival)
-            # The feed's positions already cover the later events, so those must be saved too.
-            pause = self.pulse.beat if len(events) else self._checkpoint
-            if has_events:
+                is_feed_applied = not len(events)
+                # The feed's positions cover the later events too, so no checkpoint precedes them.
+                pause = self._checkpoint if is_feed_applied else self.pulse.beat
                 monitor.apply(earlier, request.arrival, pause)
             fates = monitor.apply_request(request.events, request.arrival, pause)
             self._unacknowledged.append((self._unapplied.popleft(), fates))
