@@ -9,12 +9,14 @@ from dataclasses import replace
 from evald.config.kafka import Kafka
 from evald.config.monitor import Monitor
 from evald.decode.columns import Events
-from evald.feed import Bookmark, Delivery
+from evald.feed import POSITIONS, Bookmark, Delivery
 from evald.pipeline import Pipeline, monitor_keyspace
+from evald.service.fates import Fates, fates_of
 from evald.service.outbox import Outbox, discard_outbox
 from evald.service.shipping import Shipping
 from evald.snapshot import MonitorSnapshot, Rejection, Sample
 from evald.state.keyspace import Keyspace
+from evald.state.seed_mark import refuse_half_seeded
 from evald.times import NO_TIME, format_instant
 
 log = logging.getLogger(__name__)
@@ -34,6 +36,7 @@ class Monitoring:
         self.name = name
         self.no_events = Events.none(monitor)
         keyspace = monitor_keyspace(root, name)
+        refuse_half_seeded(name, keyspace)
         self._shipping: Shipping | None = None
         if monitor.pairs and kafka:
             outbox = Outbox(monitor, keyspace)
@@ -43,7 +46,7 @@ class Monitoring:
             self.pipeline = Pipeline(name, monitor, root)
             if unsent := discard_outbox(keyspace):
                 log.warning("%s: it has no `pairs` now, so %d unsent are dropped", name, unsent)
-        self._positions = self.pipeline.keyspace.get("positions", {})
+        self._positions = self.pipeline.keyspace.get(POSITIONS, {})
         self._watermark: int | None = None
         self._health: list[Sample] = []
         self.problem = "its sources have not answered yet" if has_feed else None
@@ -72,17 +75,27 @@ class Monitoring:
 
     def apply(self, events: Events, clock: int, pause: Callable[[], None]) -> None:
         self._log(events.rejections)
-        self.pipeline.apply(events, clock, pause, self._watermark)
+        watermark = clock if self._watermark is None else min(clock, self._watermark)
+        self.pipeline.apply(events, clock, pause, watermark)
+
+    def apply_request(self, events: Events, arrival: int, pause: Callable[[], None]) -> Fates:
+        before = self.pipeline.counts
+        self.apply(events, max(arrival, self.clock), pause)
+        return fates_of(events, before, self.pipeline.counts)
 
     def save(self) -> None:
         self.pipeline.save()
-        self.pipeline.keyspace.update("positions", self._positions)
+        self.pipeline.keyspace.update(POSITIONS, self._positions)
         if self._shipping:
             self._shipping.outbox.save()
 
     def committed(self) -> None:
         if self._shipping:
             self._shipping.outbox.committed()
+
+    def close(self) -> None:
+        if self._shipping:
+            self._shipping.close()
 
     def ship(self) -> None:
         if self._shipping:
