@@ -152,12 +152,14 @@ def test_a_second_replica_changes_no_answer(stack):
             query = interpolate(
                 target["expr"], monitor="moderation", window="all", version="default"
             )
+            # The overview too is held to the monitor whose windows stand still between scrapes.
+            query = query.replace("{job=", '{monitor="moderation", job=')
             both, alone = (
                 {
                     str(series["metric"]): float(series["value"][1])
                     for series in stack.prometheus.query(expr, time=at)
                 }
-                for expr in (query, query.replace("{job=", f'{{instance="{one}", job='))
+                for expr in (query, query.replace(" job=", f' instance="{one}", job='))
             )
             assert both == alone, title
 
