@@ -11,6 +11,7 @@ from tests.alerts.watch import Watch
 from tests.bench.alert_scenarios import TUNED_ON
 
 SCENARIOS = {scenario.name: scenario for scenario in TUNED_ON}
+RANDOM_DAYS = "days differ, log-sd 0.4"
 ONSET = 21 * DAY + 5 * HOUR
 
 
@@ -25,11 +26,19 @@ def since(watch, start):
     return [incident for incident in watch.log.all() if incident.detected >= START + start]
 
 
-@pytest.mark.parametrize("name", [name for name, each in SCENARIOS.items() if each.settling])
+@pytest.mark.parametrize(
+    "name", [name for name, each in SCENARIOS.items() if each.settling and name != RANDOM_DAYS]
+)
 def test_a_pattern_is_quiet_once_it_has_been_learned(rng, name):
-    # Days that differ at random have a rare bad one, which no method can tell from an incident.
-    allowed = name.startswith("days differ")
-    assert len(since(followed(name, rng, [], 44 * DAY), 14 * DAY)) <= allowed
+    assert since(followed(name, rng, [], 44 * DAY), 14 * DAY) == []
+
+
+def test_days_that_differ_page_less_than_once_in_thirty():
+    # They have a rare bad one, which no method can tell from an incident. So this is a rate.
+    months = [followed(RANDOM_DAYS, np.random.default_rng(seed), [], 44 * DAY) for seed in range(3)]
+    kinds = [incident.kind for month in months for incident in since(month, 14 * DAY)]
+    assert len(kinds) <= len(months)
+    assert len(kinds) - kinds.count("cost_rise") < len(months)
 
 
 @pytest.mark.parametrize("name", ["cost +60%", "cost +90%", "errors from 20% to 30%, 1,700 a day"])
