@@ -100,3 +100,9 @@ def test_a_young_monitor_says_when_it_will_be_able_to_page(rng):
     while watch.series("evald_learning")["cost",]:
         watch.feed(watch.clock + 10 * MINUTE, rows)
     assert watch.clock == pytest.approx(ready - START, rel=0.5)
+
+
+def test_a_restart_learns_the_same_usual_once_the_first_minutes_are_forgotten(rng):
+    rows, watch = Traffic(1).rows(rng, 0, 12 * DAY), Watch()
+    watch.follow(12 * DAY, rows[rows.now > START + 20 * MINUTE])
+    assert watch.series("evald_usual_cost") == watch.restart().series("evald_usual_cost")

@@ -50,7 +50,13 @@ def figures(scrape):
 
 def assert_same_figures(one, other):
     """Sums differ in their last bits when they are added up in other batches."""
-    assert figures(one) == pytest.approx(figures(other), rel=1e-12, abs=1e-12)
+    first, second = figures(one), figures(other)
+    differences = {
+        key: (first.get(key), second.get(key))
+        for key in first | second
+        if first.get(key) != pytest.approx(second.get(key), rel=1e-12, abs=1e-12)
+    }
+    assert not differences, differences
 
 
 def readiness(evald):

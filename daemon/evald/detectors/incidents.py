@@ -46,6 +46,7 @@ class IncidentLog:
         self._name = name
         self._keyspace = keyspace
         self.judged_until: int = keyspace.get("judged_until", NO_TIME)  # the next edge to be judged
+        self.watched_from: int | None = keyspace.get("watched_from")
         self.revision = 0
         self._numbered: dict[int, Incident] = {}
         for number, stored in sorted(keyspace.under("log").committed().items()):
@@ -85,6 +86,7 @@ class IncidentLog:
 
     def save(self) -> None:
         self._keyspace.update("judged_until", self.judged_until)
+        self._keyspace.update("watched_from", self.watched_from)
 
     def _store(self, number: int) -> None:
         self.revision += 1

@@ -40,7 +40,6 @@ class Watch:
         self._monitor = monitor
         self._history = history
         self._names = names
-        self._first: int | None = None
         self._errors_at = lru_cache(maxsize=2)(self._learn_errors)
         self._decisions_at = lru_cache(maxsize=1)(self._learn_decisions)
 
@@ -61,9 +60,9 @@ class Watch:
 
     def first(self) -> int | None:
         """When the first prediction with a time arrived."""
-        if self._first is None:
-            self._first = self._history.first_instant(SCORES)
-        return self._first
+        if self.log.watched_from is None:  # kept, since the history forgets the minute in time
+            self.log.watched_from = self._history.first_instant(SCORES)
+        return self.log.watched_from
 
     def origin(self, kinds: tuple[Kind, ...], edge: int) -> int:
         """The usual is learned from here on. An accepted change or a long silence resets it."""
