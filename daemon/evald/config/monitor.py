@@ -136,7 +136,8 @@ class Monitor(Section):
     @property
     def families_off(self) -> list[str]:
         switches = dict(self.metrics) | {"roc_curves": self.has_roc_curves}
-        return [family for family, is_on in switches.items() if not is_on]
+        off = [family for family, is_on in switches.items() if not is_on]
+        return [family for family in off if self.slices or not family.startswith("slice_")]
 
     @property
     def uses_amounts(self) -> bool:

@@ -131,7 +131,9 @@ class Outlook:
         kept = self._summaries
         age = kept.clock - kept.completeness.first
         length = age if window.name == ALL else min(window.length or 0, age)
-        step = max(length // _STEPS_OF_A_WINDOW // MINUTE, 1) * MINUTE
+        # A minute changes much for a monitor that is only minutes old.
+        least = min(max(age // _STEPS_OF_A_WINDOW // SECOND, 1) * SECOND, MINUTE)
+        step = max(length // _STEPS_OF_A_WINDOW // MINUTE * MINUTE, least)
         step = min(step, _LONGEST_STEPS.get(what, _LONGEST_STEP))
         read = sum(kept.ledger.counts["read", stream] for stream in STREAMS)
         moment = (kept.clock // step, int(32 * math.log1p(read)), also)
