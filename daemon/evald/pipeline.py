@@ -25,7 +25,6 @@ from evald.state.meaning import keep_meaning
 from evald.summaries.errors.dearest import DearestErrors, Span
 from evald.summaries.history.history import TIERS
 from evald.summaries.history.series import Tier
-from evald.summaries.ledger import STREAMS
 from evald.summaries.pair_records import PairList
 from evald.summaries.summaries import Summaries
 
@@ -173,8 +172,7 @@ class Pipeline:
         return {each.number: (each.onset, each.end) for each in self._incidents.all()}
 
     def _findings(self) -> Findings:
-        counts = self.summaries.ledger.counts
-        return self._examiner.findings(self.clock, sum(counts["read", s] for s in STREAMS))
+        return self._examiner.findings(self.clock, self.summaries.ledger.growth)
 
     def _texts(self) -> dict[int, str]:
         tables = [self._summaries.versions, *self._summaries.slice_values]

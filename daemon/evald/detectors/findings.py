@@ -1,6 +1,5 @@
 """All that the detectors have to say of one monitor at one moment."""
 
-import math
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
@@ -54,8 +53,8 @@ class Examiner:
         self._drifts = lru_cache(maxsize=1)(partial(drift.drifts, history))
         self._last: tuple[object, Findings] | None = None
 
-    def findings(self, clock: int, events_read: int) -> Findings:
-        moment = (last_edge(clock), int(32 * math.log1p(events_read)))
+    def findings(self, clock: int, growth: int) -> Findings:
+        moment = (last_edge(clock), growth)
         if self._last is None or self._last[0] != moment:
             self._last = moment, self._examine(clock)
         return self._last[1]

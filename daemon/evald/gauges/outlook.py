@@ -4,7 +4,6 @@ A window's are worked out again when it has moved on a little, and what the past
 or either when the events read have grown by a few percent.
 """
 
-import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,7 +15,6 @@ from evald.gauges.comparisons import Comparisons, SharedTime, champion_of, diffe
 from evald.gauges.estimates import estimates
 from evald.gauges.learned import Learned
 from evald.snapshot import Sample
-from evald.summaries.ledger import STREAMS
 from evald.summaries.summaries import Summaries
 from evald.summaries.windows.latest import CountWindow
 from evald.summaries.windows.sliding import first_instant
@@ -135,8 +133,7 @@ class Outlook:
         least = min(max(age // _STEPS_OF_A_WINDOW // SECOND, 1) * SECOND, MINUTE)
         step = max(length // _STEPS_OF_A_WINDOW // MINUTE * MINUTE, least)
         step = min(step, _LONGEST_STEPS.get(what, _LONGEST_STEP))
-        read = sum(kept.ledger.counts["read", stream] for stream in STREAMS)
-        moment = (kept.clock // step, int(32 * math.log1p(read)), also)
+        moment = (kept.clock // step, kept.ledger.growth, also)
         if self._remembered.get((what, window.shape + window.name), (None,))[0] != moment:
             self._remembered[what, window.shape + window.name] = moment, work()
         value: _T = self._remembered[what, window.shape + window.name][1]

@@ -1,5 +1,6 @@
 """The fate of every event. What was read is always what was rejected, met a fate, or waits."""
 
+import math
 from collections import Counter, deque
 
 import numpy as np
@@ -22,6 +23,11 @@ class Ledger:
         self.last_arrival: dict[str, int] = keyspace.get("last_arrival", {})
         stored = (Rejection(*row) for row in keyspace.get("rejections", []))
         self.rejections = deque(stored, maxlen=_REJECTIONS_KEPT)
+
+    @property
+    def growth(self) -> int:
+        """Goes up by one when the events read have grown by 3%: time to work a figure out again."""
+        return int(32 * math.log1p(sum(self.counts["read", stream] for stream in STREAMS)))
 
     def read(self, events: Events, earliest: int) -> None:
         predicted = events.predictions["arrival"]
