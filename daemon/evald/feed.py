@@ -44,10 +44,13 @@ class Feed(Protocol):
 
     def start(self, bookmarks: Mapping[str, Bookmark]) -> None: ...
 
-    def poll(self, timeout_seconds: float) -> Delivery | None:
-        """Each monitor gets a few a second, even with no traffic and while it has a problem."""
+    def poll(self, timeout_seconds: float) -> list[Delivery]:
+        """In order. Each monitor gets one a second or more, even with no traffic or a problem."""
+
+    def wake(self) -> None:
+        """Ends the present `poll`, or else the next. Any thread may call it, at any time."""
 
     def committed(self, bookmarks: Mapping[str, Bookmark]) -> None:
-        """These are now durable. It must not block."""
+        """These are now durable; others may be left out. It must not block."""
 
     def close(self) -> None: ...

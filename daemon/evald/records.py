@@ -1,10 +1,18 @@
 """What every source hands over."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from functools import cached_property
+from itertools import chain
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 Headers = Sequence[tuple[str, bytes | None]]
+Integers = Sequence[int] | NDArray[np.int64]
+T = TypeVar("T")
+_Maker = Callable[[slice], list[Any]]
 
 
 class TooManyRecordsError(Exception):
@@ -16,15 +24,21 @@ class Records:
     """Consecutive records of one partition, file or request, as parallel columns."""
 
     origin: str
-    positions: Sequence[int]
+    positions: Integers
     # Messages are bytes, or None if null. The rows of a table are maps from column to cell.
     values: Sequence[bytes | None] | Sequence[Mapping[str, Any]]
     # None for a file, whose events arrive at their own `time`.
-    arrivals: Sequence[int] | None = None
+    arrivals: Integers | None = None
     keys: Sequence[bytes | None] | None = None
     headers: Sequence[Headers] | None = None
     # As their producers stamped them, where the arrivals have been worked out from that.
-    timestamps: Sequence[int] | None = None
+    timestamps: Integers | None = None
+
+    def may_have_header(self, name: str) -> bool:
+        """False only if no record has it. It makes no headers that are not made yet."""
+        if isinstance(self.headers, LazyColumn):
+            return name in self.headers.names
+        return any(self.headers or ())
 
     def __len__(self) -> int:
         return len(self.values)
@@ -35,10 +49,54 @@ class Records:
     def __add__(self, later: Self) -> Self:
         if not len(self):
             return later
-        joined: dict[str, Any] = {
-            name: [*getattr(self, name), *column] for name, column in later._columns().items()
-        }
-        return replace(later, **joined)
+        columns = later._columns().items()
+        return replace(later, **{name: _joined(getattr(self, name), c) for name, c in columns})
 
     def _columns(self) -> dict[str, Any]:
         return {k: v for k, v in vars(self).items() if k != "origin" and v is not None}
+
+
+class LazyColumn(Sequence[T]):
+    """Its items are made when one is first read. Cutting it, or joining two, makes none.
+
+    >>> column = LazyColumn([(lambda part: list("abcd")[part], range(4))])
+    >>> list(column[3:] + column[:2])
+    ['d', 'a', 'b']
+    """
+
+    def __init__(self, runs: Sequence[tuple[_Maker, range]], names: Collection[str] = ()) -> None:
+        self._runs = [(make, places) for make, places in runs if places]
+        self._length = sum(len(places) for _, places in runs)
+        self.names = names  # in a column of headers, at least those that occur
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __iter__(self) -> Iterator[T]:
+        return iter(self._items)
+
+    def __getitem__(self, part: Any) -> Any:
+        if not isinstance(part, slice) or part.step is not None:
+            return self._items[part]
+        start, stop, _ = part.indices(self._length)
+        runs = []
+        for make, places in self._runs:
+            runs.append((make, places[max(start, 0) : max(stop, 0)]))
+            start, stop = start - len(places), stop - len(places)
+        return LazyColumn(runs, self.names)
+
+    def __add__(self, later: "LazyColumn[T]") -> "LazyColumn[T]":
+        return LazyColumn(self._runs + later._runs, {*self.names, *later.names})
+
+    @cached_property
+    def _items(self) -> list[T]:
+        runs = (make(slice(places.start, places.stop)) for make, places in self._runs)
+        return list(chain.from_iterable(runs))
+
+
+def _joined(earlier: Any, later: Any) -> Any:
+    if isinstance(later, np.ndarray):
+        return np.concatenate([earlier, later])
+    if isinstance(earlier, LazyColumn) and isinstance(later, LazyColumn):
+        return earlier + later
+    return [*earlier, *later]

@@ -46,7 +46,7 @@ def played():
         for elapsed in live:
             wall.time = NOW + elapsed
             while any(pipeline.clock < wall.time for pipeline in pipelines.values()):
-                delivery = demo.poll(0)
+                [delivery] = demo.poll(0)
                 pipelines[delivery.monitor].apply(delivery.events, delivery.bookmark.clock)
             for name, pipeline in pipelines.items():
                 snapshot = pipeline.snapshot()

@@ -1,6 +1,7 @@
 """A reader that stops without dying."""
 
 import socket
+import threading
 from contextlib import closing
 
 import psutil
@@ -42,6 +43,21 @@ def test_a_child_that_does_not_read_holds_up_no_sender_and_misses_nothing(tmp_pa
         assert wait_for_message(heard) == "x" * 10**7
 
 
+def test_a_wait_on_the_pipe_is_ended_from_another_thread():
+    ours, theirs = socket.socketpair()
+    with closing(Pipe(ours)) as pipe, theirs:
+        threading.Timer(0.01, pipe.wake).start()
+        assert pipe.receive(3600) is None
+        threading.Timer(0.01, theirs.send, [pack("one")]).start()
+        assert pipe.receive(3600) == "one"
+    pipe.wake()
+
+
+def next_delivery(feed):
+    [delivery] = soon(lambda: feed.poll(1))
+    return delivery
+
+
 @pytest.fixture
 def frozen(kafka, monkeypatch):
     """A feed, and its child, which is frozen with a part of a delivery sent."""
@@ -70,7 +86,7 @@ def frozen(kafka, monkeypatch):
 def test_a_reader_frozen_in_mid_delivery_is_reported_and_replaced(frozen, monkeypatch):
     feed, reader = frozen
     monkeypatch.setattr(parent, "SILENCE_SECONDS", 1)
-    while (delivery := feed.poll(1)).problem != SILENT:
+    while (delivery := next_delivery(feed)).problem != SILENT:
         assert not len(delivery.events)
     assert [sample.value for sample in delivery.health] == [0]
     assert has_ended(reader)
@@ -78,7 +94,7 @@ def test_a_reader_frozen_in_mid_delivery_is_reported_and_replaced(frozen, monkey
     monkeypatch.undo()
     predicted = []
     while delivery.problem or delivery.health[-1].value:  # the lag
-        delivery = feed.poll(1)
+        delivery = next_delivery(feed)
         predicted += delivery.events.predictions["id"].tolist()
     assert predicted == digests(BACKLOG)
 
@@ -86,12 +102,12 @@ def test_a_reader_frozen_in_mid_delivery_is_reported_and_replaced(frozen, monkey
 def test_a_reader_that_is_only_slow_is_given_time_in_the_end(frozen, monkeypatch):
     feed, _ = frozen
     monkeypatch.setattr(parent, "SILENCE_SECONDS", 0.05)  # less than Python takes to start
-    soon(lambda: any(len(d.events) for _ in range(10) if (d := feed.poll(0.05))))
+    soon(lambda: any(len(d.events) for _ in range(10) for d in feed.poll(0.05)))
 
 
 def test_a_feed_closes_on_a_reader_frozen_in_mid_delivery(frozen):
     feed, reader = frozen
-    assert not any(len(feed.poll(1).events) for _ in range(3))
+    assert not any(len(next_delivery(feed).events) for _ in range(3))
     feed.close()
     assert has_ended(reader)
 

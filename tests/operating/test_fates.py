@@ -37,7 +37,9 @@ class OneDelivery:
         self.checkpoints = []
 
     def poll(self, timeout_seconds):
-        return self._delivery
+        return [self._delivery]
+
+    def wake(self): ...
 
     def committed(self, bookmarks):
         self.checkpoints.append(bookmarks["m"].clock)

@@ -21,6 +21,9 @@ class ScriptedFeed:
 
     def poll(self, timeout_seconds):
         next(self._script, None)
+        return []
+
+    def wake(self): ...
 
     def start(self, bookmarks): ...
 

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-import time
+import threading
 from collections.abc import Callable, Mapping
 
 from evald.clock import wall_clock
@@ -32,14 +32,16 @@ class DemoFeed:
         self._on_live = on_live
         self._behind = set(monitors)
         self._is_live = False
+        self._woken = threading.Event()
 
     def has_caught_up(self) -> bool:
         """True a poll before `on_live`, so that the page is served by the time it is announced."""
         return not self._behind
 
-    def poll(self, timeout_seconds: float) -> Delivery:
+    def poll(self, timeout_seconds: float) -> list[Delivery]:
         if self._is_live:
-            time.sleep(timeout_seconds / len(self.monitors))
+            self._woken.wait(timeout_seconds / len(self.monitors))
+            self._woken.clear()
         elif self.has_caught_up():
             self._is_live = True
             self._on_live()
@@ -49,7 +51,10 @@ class DemoFeed:
         events = reader.read(now)
         if reader.clock == now:
             self._behind.discard(name)
-        return Delivery(name, events, Bookmark(reader.clock, {}))
+        return [Delivery(name, events, Bookmark(reader.clock, {}))]
+
+    def wake(self) -> None:
+        self._woken.set()
 
     # The demo keeps nothing between runs.
     def start(self, bookmarks: Mapping[str, Bookmark]) -> None: ...

@@ -12,11 +12,9 @@ A timestamp that is missing or in the future counts as now, and is put to the sa
 [10, 11, 12, 12, 13, 600, 601]
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from evald.records import Records
+from evald.records import Integers, Records
 from evald.times import DAY, MINUTE, NO_TIME
 
 VOTERS = 128  # so a run of up to 63 wrong timestamps is outvoted
@@ -29,7 +27,7 @@ def tolerance_for(wait: int | None) -> int:
 
 
 def date_arrivals(
-    timestamps: Sequence[int], floor: int, now: int, tolerance: int, is_whole: bool
+    timestamps: Integers, floor: int, now: int, tolerance: int, is_whole: bool
 ) -> list[int]:
     """Unless the lane `is_whole`, they stop short of a jump whose voters are yet to be read."""
     stamps = np.asarray(timestamps, np.int64)

@@ -1,10 +1,10 @@
 """A file's records, cut into the bodies of requests."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from evald.records import Records
+from evald.records import Integers, Records
 
 _BODY_BYTES = 2**19  # small enough that messages full of `rows` stay under the limit on rows
 
@@ -12,7 +12,7 @@ _BODY_BYTES = 2**19  # small enough that messages full of `rows` stay under the 
 class RequestBody(NamedTuple):
     content: bytes  # JSON Lines
     is_table: bool
-    positions: Sequence[int]  # of each line's record in the file
+    positions: Integers  # of each line's record in the file
 
 
 def request_bodies(records: Records) -> Iterator[RequestBody]:

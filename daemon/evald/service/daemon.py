@@ -181,12 +181,12 @@ class Daemon:
         is_busy = self.queries or any(m.has_pairs_to_ship for m in self._monitors.values())
         if self._feed is None:
             self.inbox.wait(_HTTP_LATENCY_SECONDS if is_busy else _IDLE_SECONDS)
-        elif delivery := self._feed.poll(
-            _HTTP_LATENCY_SECONDS if self._takes_http or is_busy else _IDLE_SECONDS
-        ):
-            monitor = self._monitors[delivery.monitor]
-            monitor.note(delivery)
-            self._apply(monitor, delivery.events, delivery.bookmark.clock)
+        else:
+            timeout = _HTTP_LATENCY_SECONDS if self._takes_http or is_busy else _IDLE_SECONDS
+            for delivery in self._feed.poll(timeout):
+                monitor = self._monitors[delivery.monitor]
+                monitor.note(delivery)
+                self._apply(monitor, delivery.events, delivery.bookmark.clock)
         now = wall_clock()
         for name in self._monitors.keys() - self._fed:
             self._apply(self._monitors[name], self._monitors[name].no_events, now)

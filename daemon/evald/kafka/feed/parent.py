@@ -50,7 +50,7 @@ class KafkaFeed:
     def start(self, bookmarks: Mapping[str, Bookmark]) -> None:
         self._start_child(bookmarks, "connecting to Kafka")
 
-    def poll(self, timeout_seconds: float) -> Delivery | None:
+    def poll(self, timeout_seconds: float) -> list[Delivery]:
         if silent := next(filter(self._is_silent, self.monitors), None):
             self._replace_stuck_child(silent)
         quietest = min(self._passed_on_at, key=self._passed_on_at.__getitem__)
@@ -59,16 +59,20 @@ class KafkaFeed:
             if delivery := self._listen(max(0, min(timeout_seconds, until_heartbeat))):
                 if delivery.bookmark.clock > self._heartbeats[delivery.monitor].bookmark.clock:
                     del self._silences[delivery.monitor]
-                return self._note(delivery)
+                return [self._note(delivery)]
         except EOFError:
             self._replace_dead_child()
         if until_heartbeat > timeout_seconds:
-            return None
+            return []
         self._passed_on_at[quietest] = time.monotonic()
-        return self._heartbeats[quietest]
+        return [self._heartbeats[quietest]]
+
+    def wake(self) -> None:
+        with suppress(AttributeError):  # it has not started
+            self._pipe.wake()
 
     def committed(self, bookmarks: Mapping[str, Bookmark]) -> None:
-        self._durable = dict(bookmarks)
+        self._durable = {**self._durable, **bookmarks}
         is_due = time.monotonic() - self._told_at >= _TELL_DURABLE_SECONDS
         if is_due and not self._pipe.is_clogged:
             self._tell_durable()

@@ -6,6 +6,7 @@ The daemon's end never waits past a timeout, even in mid-message: the child may 
 import pickle
 import selectors
 import socket
+import threading
 import time
 from contextlib import suppress
 from typing import Any, BinaryIO
@@ -36,6 +37,9 @@ class Pipe:
         self._end = end
         self._unsent = bytearray()
         self._received = bytearray()
+        self._bell, self._ringer = socket.socketpair()
+        self._ringer.setblocking(False)
+        self._closing = threading.RLock()  # or `wake` could write to a number that is used again
 
     @property
     def is_clogged(self) -> bool:
@@ -58,9 +62,8 @@ class Pipe:
                 data = self._end.recv(min(missing, _READ_BYTES))
             except BlockingIOError:
                 self._write()
-                if (left := deadline - time.monotonic()) <= 0:
+                if (left := deadline - time.monotonic()) <= 0 or self._wait(left):
                     return None
-                self._wait(left)
                 continue
             except OSError:
                 raise EOFError from None
@@ -70,8 +73,15 @@ class Pipe:
         whole, self._received = self._received, bytearray()
         return pickle.loads(memoryview(whole)[_LENGTH_BYTES:])
 
+    def wake(self) -> None:
+        """Ends the present wait of `receive`, or else the next. For any thread."""
+        with self._closing, suppress(OSError):  # it is closed, or has been woken enough
+            self._ringer.send(b"!")
+
     def close(self) -> None:
-        self._end.close()
+        with self._closing:
+            for each in (self._end, self._bell, self._ringer):
+                each.close()
 
     def _missing_bytes(self) -> int:
         header = self._received[:_LENGTH_BYTES]
@@ -83,8 +93,11 @@ class Pipe:
             while self._unsent:
                 del self._unsent[: self._end.send(self._unsent)]
 
-    def _wait(self, timeout_seconds: float) -> None:
+    def _wait(self, timeout_seconds: float) -> bool:
+        """Returns whether it was woken."""
         writing = selectors.EVENT_WRITE if self._unsent else 0
         with selectors.PollSelector() as selector:
             selector.register(self._end, selectors.EVENT_READ | writing)
-            selector.select(timeout_seconds)
+            selector.register(self._bell, selectors.EVENT_READ)
+            ready = [key.fileobj for key, _ in selector.select(timeout_seconds)]
+        return self._bell in ready and bool(self._bell.recv(_READ_BYTES))
