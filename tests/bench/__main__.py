@@ -6,11 +6,12 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.bench import against_river, responsiveness, state_growth, waiting
+from tests.bench import against_river, decoding, responsiveness, state_growth, waiting
 
 BENCHMARKS = {
     "backlog": against_river.backlog,
     "replay": against_river.replay,
+    "decoding": decoding.decoding,
     "scrapes": responsiveness.scrapes,
     "idle": responsiveness.idle,
     "window_length": state_growth.window_length,

@@ -4,7 +4,7 @@ Text never travels in a column. An id is its 128-bit digest, so ids of any lengt
 A version, a slice value or an origin is its 64-bit digest. The texts go beside the columns.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -61,6 +61,11 @@ def prediction_dtype(monitor: Monitor) -> np.dtype[np.void]:
 
 def id_digest(text: str) -> bytes:
     return xxh3_128_digest(text.encode())
+
+
+def id_digests(texts: Iterable[bytes]) -> NDArray[np.void]:
+    """Of ids in UTF-8."""
+    return np.frombuffer(b"".join(map(xxh3_128_digest, texts)), "V16")
 
 
 def name_digest(text: str) -> int:

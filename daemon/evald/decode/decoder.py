@@ -48,8 +48,9 @@ class Decoder:
         self._source = source
         self._plan = Plan(monitor, stream, source)
         self._reader = MessageReader(
-            self._plan.message_keys, Registry(registry) if registry else None
+            self._plan.message_paths, Registry(registry) if registry else None
         )
+        self._none = Events.none(monitor)
         self._found: set[str] = set()
         self._rows_read = 0
 
@@ -80,12 +81,13 @@ class Decoder:
             if records.arrivals is not None:  # a file's reader asks `never_found` at its end
                 self._warn_of_misspelling(len(fields))
 
+        events = parts[0] if len(parts) == 1 else Events.concatenate([self._none, *parts])
+        if not refusals and not np.count_nonzero(is_skipped):
+            return events
         refusals.sort(key=lambda refusal: refusal.place)
         is_skipped[[refusal.place for refusal in refusals]] = False
         return replace(
-            parts[0]
-            if len(parts) == 1
-            else Events.concatenate([Events.none(self._monitor), *parts]),
+            events,
             rejections=list(self._rejections(records, refusals)),
             skipped={self._stream: int(is_skipped.sum())} if is_skipped.any() else {},
         )
@@ -95,7 +97,7 @@ class Decoder:
 
     def _read(self, fields: Fields, records: Records, now: int) -> tuple[Events, Mask]:
         """The events, and which rows gave one."""
-        monitor, plan, none = self._monitor, self._plan, Events.none(self._monitor)
+        monitor, plan, none = self._monitor, self._plan, self._none
         dtype = OUTCOME if self._stream == "outcomes" else none.predictions.dtype
         rows = np.zeros(len(fields), dtype)
         # A client that resends over HTTP would get a new id each time, and be counted twice.
@@ -139,7 +141,7 @@ def _refusal(scope: Scope, row: int, reason: Reason, cause: str) -> Refusal:
 
 
 def _only(rows: Rows, wanted: Mask) -> Rows:
-    return rows if wanted.all() else rows[wanted]
+    return rows if np.count_nonzero(wanted) == len(rows) else rows[wanted]
 
 
 def _payload(value: bytes | Mapping[str, Any] | None) -> str | None:

@@ -15,8 +15,9 @@ from evald.decode.locating import lacks, locate
 from evald.decode.numbers import FLAG, Rule
 from evald.decode.plan import Plan
 from evald.decode.reasons import Fault, Reason
-from evald.decode.scope import Scope, TableRows
-from evald.decode.words import Vocabulary, each_distinct, name_text
+from evald.decode.scope import Scope, TableRows, pick
+from evald.decode.words import Vocabulary, distinct, name_text
+from evald.records import Integers
 from evald.times import NO_TIME
 
 Mask = NDArray[np.bool_]
@@ -25,13 +26,13 @@ Mask = NDArray[np.bool_]
 class Fields:
     def __init__(self, scope: Scope, plan: Plan) -> None:
         self.scope = scope
-        self.places = np.fromiter(scope.places, np.intp, len(scope))
+        self.places = as_array(scope.places)
         self.faults: dict[int, tuple[Reason, str]] = {}  # by row: the reason and the cause
         self.found: set[str] = set()  # the fields that some row has
         self._plan = plan
 
     def __len__(self) -> int:
-        return len(self.scope)
+        return len(self.places)
 
     def values(self, name: str) -> list[Any] | None:
         """None if no row has this field, which spares the work for most optional ones."""
@@ -57,7 +58,7 @@ class Fields:
         numbers, faults = rule.apply(only(values, wanted))
         if name not in self._plan.unused:
             self.blame(name, faults)
-        return np.array(numbers, np.float64)
+        return np.fromiter(numbers, np.float64, len(numbers))
 
     def flags(self, name: str) -> Mask:
         return self.numbers(name, FLAG) > 0
@@ -79,16 +80,18 @@ class Fields:
         values = self.values(name)
         if values is None:
             return np.full(len(self), NO_LABEL, np.int16)
-        indexes = self.sift(name, each_distinct(vocabulary.index, only(values, wanted)), None)
-        return np.array([NO_LABEL if index is None else index for index in indexes], np.int16)
+        words, codes = distinct(only(values, wanted))
+        indexes = self._sift_distinct(name, list(map(vocabulary.index, words)), codes)
+        return np.array([NO_LABEL if at is None else at for at in indexes], np.int16)[codes]
 
     def digests(self, name: str, if_absent: str, names: dict[int, str]) -> NDArray[np.uint64]:
         """Adds the text of each digest to `names`."""
-        values = self.values(name) or [None]
-        texts = self.sift(name, each_distinct(name_text, values), None)
-        digests = {text: name_digest(text or if_absent) for text in set(texts)}
-        names.update((digest, text or if_absent) for text, digest in digests.items())
-        return np.fromiter(map(digests.__getitem__, texts), np.uint64, len(texts))
+        words, codes = distinct(self.values(name) or [None])
+        found = self._sift_distinct(name, list(map(name_text, words)), codes)
+        texts = [text or if_absent for text in found]
+        digests = list(map(name_digest, texts))
+        names.update(zip(digests, texts, strict=True))
+        return np.array(digests, np.uint64)[codes]
 
     def lacking(self, name: str, among: Mask) -> Mask:
         """Where the field's key is not there at all, as against null or empty."""
@@ -99,7 +102,8 @@ class Fields:
 
     def sound(self) -> Mask:
         mask = np.ones(len(self), bool)
-        mask[list(self.faults)] = False
+        if self.faults:
+            mask[list(self.faults)] = False
         return mask
 
     def refuse_missing_columns(self) -> None:
@@ -119,6 +123,11 @@ class Fields:
         self.blame(name, {row: item for row, item in enumerate(results) if type(item) is Fault})
         return [stand_in if type(item) is Fault else item for item in results]
 
+    def _sift_distinct(self, name: str, results: list[Any], codes: NDArray[np.intp]) -> list[Any]:
+        if Fault in map(type, results):
+            self.sift(name, pick(results, codes.tolist()), None)
+        return [None if type(item) is Fault else item for item in results]
+
     def blame(self, name: str, faults: Mapping[int, Fault]) -> None:
         subject = self._plan.subject(name) if faults else name
         for row, fault in faults.items():
@@ -126,7 +135,14 @@ class Fields:
                 self.faults[row] = (fault.reason, fault.cause(subject))
 
     def refuse(self, name: str, rows: Mask, reason: Reason, problem: str) -> None:
-        self.blame(name, dict.fromkeys(np.flatnonzero(rows).tolist(), Fault(reason, problem)))
+        if np.count_nonzero(rows):
+            self.blame(name, dict.fromkeys(np.flatnonzero(rows).tolist(), Fault(reason, problem)))
+
+
+def as_array(numbers: Integers) -> NDArray[np.int64]:
+    if isinstance(numbers, range):  # NumPy would read it one number at a time
+        return np.arange(numbers.start, numbers.stop, numbers.step)
+    return np.asarray(numbers, np.int64)
 
 
 def only(values: list[Any], wanted: Mask | None) -> list[Any]:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from evald.decode.columns import Rows, id_digest, name_digest
-from evald.decode.fields import Fields
+from evald.decode.columns import Rows, id_digests, name_digest
+from evald.decode.fields import Fields, as_array
 from evald.decode.ids import NO_VALUE, id_texts
 from evald.records import Records
 
@@ -28,7 +28,7 @@ def fill_ids(
                 texts, fields.scope.places, fields.scope.indexes, strict=True
             )
         ]
-    rows["id"] = np.frombuffer(b"".join(map(id_digest, texts)), "V16")
+    rows["id"] = id_digests(map(str.encode, texts))
     if not keeps_texts:
         return {}
     return {digest: text for digest, text in zip(rows["id"].tolist(), given, strict=True) if text}
@@ -38,10 +38,5 @@ def fill_origins(rows: Rows, fields: Fields, records: Records) -> dict[int, str]
     """Returns the text of the digest that it used."""
     origin = records.origin.encode(errors="backslashreplace").decode()  # a file's name may need it
     rows["origin"] = digest = name_digest(origin)
-    positions = records.positions
-    if isinstance(positions, range):  # NumPy would read it one number at a time
-        column = np.arange(positions.start, positions.stop, positions.step)
-    else:
-        column = np.asarray(positions, np.int64)
-    rows["position"] = column[fields.places]
+    rows["position"] = as_array(records.positions)[fields.places]
     return {digest: origin}

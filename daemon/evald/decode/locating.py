@@ -1,7 +1,6 @@
 """Locators and conditions, applied to a scope."""
 
 from collections.abc import Sequence, Set
-from functools import partial
 from typing import Any
 
 from evald import limits
@@ -11,7 +10,7 @@ from evald.config.paths import parse_path
 from evald.decode.ids import id_text, joined_id
 from evald.decode.reasons import Fault
 from evald.decode.scope import Scope
-from evald.decode.words import each_distinct
+from evald.decode.words import distinct
 
 
 def locate(scope: Scope, locator: Sequence[Choice], blanks: Set[str] = frozenset()) -> list[Any]:
@@ -34,8 +33,9 @@ def locate(scope: Scope, locator: Sequence[Choice], blanks: Set[str] = frozenset
 def holds(scope: Scope, path: str, wanted: Sequence[str | None] | Not) -> list[bool | Fault]:
     listed = wanted.values if isinstance(wanted, Not) else wanted
     keys = {None if value is None else label_key(value) for value in listed}
-    test = partial(_is_among, keys, not isinstance(wanted, Not))
-    return each_distinct(test, scope.follow(parse_path(path)))
+    values, codes = distinct(scope.follow(parse_path(path)))
+    verdicts = [_is_among(keys, not isinstance(wanted, Not), value) for value in values]
+    return list(map(verdicts.__getitem__, codes.tolist()))
 
 
 def lacks(scope: Scope, locator: Sequence[Choice], row: int) -> bool:
@@ -51,13 +51,12 @@ def describe(locator: Sequence[Choice]) -> str:
 
 def _choose(scope: Scope, choice: Choice) -> list[Any]:
     tests = [holds(scope, path, wanted) for path, wanted in choice.when.items()]
-    applies = [all(test is True for test in row) for row in zip(*tests, strict=True)]
     if choice.parts is not None:
         columns = [scope.follow(parse_path(part)) for part in choice.parts]
         values: list[Any] = list(map(joined_id, zip(*columns, strict=True)))
     elif choice.path is None:
         values = [choice.value] * len(scope)
-    elif tests and not any(applies):
+    elif tests and not any(all(ok is True for ok in row) for row in zip(*tests, strict=True)):
         values = [None] * len(scope)
     else:
         values = scope.follow(parse_path(choice.path))

@@ -4,74 +4,69 @@ That format names a schema by a zero byte and an id, or by a one and a GUID. The
 the body, or in a header.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 from uuid import UUID
 
-from pydantic import TypeAdapter, with_config
 from pydantic_core import from_json
-from typing_extensions import TypedDict
 
 from evald import limits
-from evald.config.paths import header_key
+from evald.config.paths import Step, header_key
+from evald.decode.plain_json import PlainJson
 from evald.decode.reasons import Fault
 from evald.decode.registry import Registry
-from evald.records import Headers
+from evald.records import Headers, Records
 
 _BY_ID, _BY_GUID = b"\0", b"\1"  # no JSON or text starts with either
 _NAME_BYTES = {_BY_ID: 5, _BY_GUID: 17}
 _VALUE_HEADER, _KEY_HEADER = "__value_schema_id", "__key_schema_id"
-_WIDE_BYTES = 256
 _TOO_LARGE = Fault("too_large", f"is longer than {limits.MESSAGE_BYTES:,} bytes", True)
 
 
 class MessageReader:
-    def __init__(self, keys: Collection[str] | None, registry: Registry | None) -> None:
-        """`keys` are those of a message that are looked at, or None if it is needed whole."""
+    def __init__(
+        self, paths: Collection[tuple[Step, ...]] | None, registry: Registry | None
+    ) -> None:
+        """`paths` lead to all that is looked at in a message. With None it is read whole."""
         self._registry = registry
-        self._parse_keys = None if keys is None else _parser_of(keys)
+        self._json = PlainJson([()] if paths is None else paths)
 
-    def messages(self, messages: Sequence[Any], headers: Sequence[Headers] | None) -> list[Any]:
-        names = _header_column(headers, _VALUE_HEADER)
-        if names is None:
-            return self._messages_alone(messages)
-        pairs = list(zip(messages, names, strict=True))
-        values = self._messages_alone([None if name else message for message, name in pairs])
-        return [
-            _blame_message(self._under_header(message, name)) if message and name else value
-            for value, (message, name) in zip(values, pairs, strict=True)
-        ]
+    def messages(self, records: Records, places: Sequence[int]) -> list[Any]:
+        """Of the records at these places."""
+        values = self._json.read(at_places(records.values, places))
+        if not all(values):
+            rows = [row for row, value in enumerate(values) if not value]
+            others = self._others(records, at_places(places, rows))
+            for row, value in zip(rows, others, strict=True):
+                values[row] = value
+        return values
 
-    def keys(self, keys: Sequence[bytes | None], headers: Sequence[Headers] | None) -> list[Any]:
-        names = _header_column(headers, _KEY_HEADER) or [None] * len(keys)
+    def keys(self, records: Records, places: Sequence[int]) -> list[Any]:
+        if records.keys is None:
+            return [None] * len(places)
+        names = _header_column(records, places, _KEY_HEADER)
         return [
             self._under_header(key, name) if key and name else self._key_alone(key)
-            for key, name in zip(keys, names, strict=True)
+            for key, name in zip(at_places(records.keys, places), names, strict=True)
         ]
 
-    def _messages_alone(self, messages: Sequence[Any]) -> list[Any]:
-        is_wide = sum(map(len, filter(None, messages))) > _WIDE_BYTES * len(messages)
-        # Picking keys costs a little for each message, and saves building all that is not read.
-        parse = self._parse_keys if is_wide else None
-        values: list[Any] = []
-        for message in messages:
-            try:
-                if len(message) > limits.MESSAGE_BYTES:
-                    values.append(_TOO_LARGE)
-                elif parse is not None:
-                    values.append(parse(message))
-                else:  # ids never repeat, so a cache of values would only cost time
-                    values.append(from_json(message, cache_strings="keys"))
-            except (TypeError, ValueError):  # null, broken, framed, or not an object
-                values.append(_blame_message(self._unusual(message)) if message else None)
-        return values
+    def _others(self, records: Records, places: Sequence[int]) -> list[Any]:
+        names = _header_column(records, places, _VALUE_HEADER)
+        return list(map(self._message, at_places(records.values, places), names))
+
+    def _message(self, message: bytes | None, name: bytes | None) -> Any:
+        if not message:
+            return None
+        if len(message) > limits.MESSAGE_BYTES:
+            return _TOO_LARGE
+        if name:
+            return _blame_message(self._under_header(message, name))
+        is_framed = message[:1] in _NAME_BYTES
+        return _blame_message(self._framed(message) if is_framed else read_json(message))
 
     def _key_alone(self, key: bytes | None) -> Any:
         return self._framed(key) if key and key[:1] in _NAME_BYTES else read_text(key)
-
-    def _unusual(self, message: bytes) -> Any:
-        return self._framed(message) if message[:1] in _NAME_BYTES else read_json(message)
 
     def _framed(self, data: bytes) -> Any:
         length = _NAME_BYTES[data[:1]]
@@ -108,14 +103,19 @@ class MessageReader:
         return read_json(body) if schema is None else schema.read(body)
 
 
-def _header_column(column: Sequence[Headers] | None, name: str) -> list[bytes | None] | None:
-    """None if no record has the header. Of several the last counts, as in Confluent's client."""
-    if column is None or not any(column):
-        return None
+def at_places(column: Sequence[Any], places: Sequence[int]) -> Sequence[Any]:
+    """The places ascend, so as many as the column has are all of them."""
+    return column if len(column) == len(places) else [column[place] for place in places]
+
+
+def _header_column(records: Records, places: Sequence[int], name: str) -> list[bytes | None]:
+    """Of several the last counts, as in Confluent's client."""
+    if records.headers is None or not records.may_have_header(name):
+        return [None] * len(places)
+    column = at_places(records.headers, places)
     distinct = dict(zip(map(id, column), column, strict=True))  # a request's records share theirs
-    if not any(key == name for headers in distinct.values() for key, _ in headers):
-        return None
-    return [dict(headers).get(name) for headers in column]
+    found = {identity: dict(headers).get(name) for identity, headers in distinct.items()}
+    return [found[id(headers)] for headers in column]
 
 
 def read_texts(messages: Sequence[Any]) -> list[Any]:
@@ -149,11 +149,6 @@ def read_json(data: bytes) -> Any:
         if "recursion limit" in str(error):
             return Fault("too_large", f"is nested more than {limits.NESTING} deep")
         return Fault("malformed", f"is not JSON: {error}")
-
-
-def _parser_of(keys: Collection[str]) -> Callable[[bytes], Any]:
-    message = TypedDict("message", dict.fromkeys(keys, Any), total=False)  # type: ignore[misc]
-    return TypeAdapter(with_config(cache_strings="keys")(message)).validator.validate_json
 
 
 def _blame_message(value: Any) -> Any:

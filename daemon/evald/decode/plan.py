@@ -5,7 +5,7 @@ from functools import cached_property
 from evald.config.labels import label_key
 from evald.config.locators import Choice, choices_of, paths_of
 from evald.config.monitor import Monitor, Stream
-from evald.config.paths import MESSAGE, ROW, Path, parse_path, path_to_key
+from evald.config.paths import MESSAGE, ROW, Path, Step, parse_path, path_to_key
 from evald.config.source import FIELDS, Source
 from evald.decode.instants import TimeReader
 from evald.decode.locating import describe
@@ -65,11 +65,14 @@ class Plan:
         return [Path(MESSAGE, p.steps) if p.root == ROW else p for p in outer] + inner
 
     @cached_property
-    def message_keys(self) -> set[str] | None:
-        """The keys of a message that are looked at. None if it is needed whole."""
-        firsts = [p.steps[0] if p.steps else None for p in self.paths if p.root == MESSAGE]
-        keys = {first for first in firsts if isinstance(first, str)}
-        return keys if keys.issuperset(firsts) else None
+    def message_paths(self) -> list[tuple[Step, ...]]:
+        return [path.steps for path in self.paths if path.root == MESSAGE]
+
+    @cached_property
+    def needs_objects(self) -> bool:
+        """Whether a message is looked at, and only by its keys."""
+        paths = self.message_paths
+        return bool(paths) and all(steps and isinstance(steps[0], str) for steps in paths)
 
 
 def _field_names(monitor: Monitor, stream: Stream, source: Source) -> list[str]:

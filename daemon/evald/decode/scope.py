@@ -11,7 +11,7 @@ from itertools import accumulate, repeat, takewhile
 from typing import Any, Self
 
 from evald.config.paths import HEADERS, KEY, MESSAGE, ROW, TEXT, Having, Open, Path, RowIndex, Step
-from evald.decode.messages import MessageReader, read_headers, read_texts
+from evald.decode.messages import MessageReader, at_places, read_headers, read_texts
 from evald.decode.openers import open_value
 from evald.decode.reasons import Fault, kind_of
 from evald.records import Records
@@ -32,9 +32,9 @@ class Scope:
     def follow(self, path: Path) -> list[Any]:
         """The column is shared, and must not be changed."""
         path = self.resolve(path)
-        if path not in self._columns:
-            self._columns[path] = self._compute(path)
-        return self._columns[path]
+        if (column := self._columns.get(path)) is None:
+            column = self._columns[path] = self._compute(path)
+        return column
 
     def lacks(self, path: Path, row: int) -> bool:
         """Whether a key on the way is not there at all, as against null or empty."""
@@ -92,20 +92,16 @@ class Messages(Scope):
     def _compute(self, path: Path) -> list[Any]:
         if path.steps:
             return super()._compute(path)
-        records = self._records
-        headers = None if records.headers is None else self._kept(records.headers)
+        records, places = self._records, self.places
         if path.root == MESSAGE:
-            return self._reader.messages(self._kept(records.values), headers)
+            return self._reader.messages(records, places)
         if path.root == TEXT:
-            return read_texts(self._kept(records.values))
-        if path.root == KEY and records.keys is not None:
-            return self._reader.keys(self._kept(records.keys), headers)
-        if path.root == HEADERS and headers is not None:
-            return read_headers(headers)
+            return read_texts(at_places(records.values, places))
+        if path.root == KEY:
+            return self._reader.keys(records, places)
+        if path.root == HEADERS and records.headers is not None:
+            return read_headers(at_places(records.headers, places))
         return [None] * len(self)
-
-    def _kept(self, column: Sequence[Any]) -> Sequence[Any]:
-        return column if len(column) == len(self) else pick(column, self.places)
 
 
 class TableRows(Scope):

@@ -31,7 +31,7 @@ def select(
     """
     if plan.rows is None:
         _filter(scope, plan.where, refusals)
-        if plan.message_keys:
+        if plan.needs_objects:
             _keep_objects(scope, refusals)
         yield scope
         return

@@ -3,7 +3,7 @@
 import numpy as np
 
 from evald.decode.columns import Rows
-from evald.decode.fields import Fields
+from evald.decode.fields import Fields, as_array
 from evald.records import Records
 from evald.times import DAY, MINUTE, NO_TIME
 
@@ -21,7 +21,7 @@ def fill_times(rows: Rows, fields: Fields, records: Records, now: int) -> None:
     if (is_future := times > now + CLOCK_SKEW).any():
         if records.timestamps is not None:
             # Where the record's own timestamp agrees, it may be this machine that is slow.
-            is_future &= times - CLOCK_SKEW > np.asarray(records.timestamps)[fields.places]
+            is_future &= times - CLOCK_SKEW > as_array(records.timestamps)[fields.places]
         fields.refuse(
             "time",
             is_future,
@@ -33,6 +33,6 @@ def fill_times(rows: Rows, fields: Fields, records: Records, now: int) -> None:
     if records.arrivals is None:
         rows["arrival"] = times
     else:
-        rows["arrival"] = np.asarray(records.arrivals, np.int64)[fields.places]
+        rows["arrival"] = as_array(records.arrivals)[fields.places]
     rows["has_time"] = is_stated
     rows["time"] = np.where(is_stated, times, rows["arrival"])

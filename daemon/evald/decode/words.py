@@ -2,18 +2,22 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import date
 from decimal import Decimal
+from itertools import count
 from types import NoneType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 from uuid import UUID
+
+import numpy as np
+from numpy.typing import NDArray
 
 from evald import limits
 from evald.config.labels import label_key
 from evald.decode.reasons import Fault, wrong_type
-
-T = TypeVar("T")
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _QUOTED_LENGTH = 40
@@ -21,17 +25,30 @@ _QUOTED_LENGTH = 40
 _MISSING = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n"})
 
 
+class Distinct(NamedTuple):
+    values: Sequence[Any]
+    codes: NDArray[np.intp]  # for each row, the place of its value among those
+
+
 def is_missing(text: str) -> bool:
     return text.strip().lower() in _MISSING
 
 
-def each_distinct(rule: Callable[[Any], T], values: Sequence[Any]) -> list[T]:
-    """Labels and versions repeat, so a rule is run once for each that a batch has."""
-    kinds = set(map(type, values)) - {NoneType}
-    if len(kinds) > 1 or not kinds <= {str, int, bool, float}:  # to a set, 1 and True are one
-        return list(map(rule, values))
-    results = {value: rule(value) for value in set(values)}
-    return list(map(results.__getitem__, values))
+def distinct(values: Sequence[Any]) -> Distinct:
+    """Labels and versions repeat, so a rule need only be run once for each that a batch has."""
+    if values and type(values[0]) is str and values.count(values[0]) == len(values):
+        return Distinct(values[:1], np.zeros(len(values), np.intp))
+    numbers: dict[Any, int] = defaultdict(count().__next__)
+    with suppress(TypeError):  # a list or an object
+        codes = np.fromiter(map(numbers.__getitem__, values), np.intp, len(values))
+        if set(map(type, numbers)) <= {str, NoneType} or _are_of_one_kind(values):
+            return Distinct(list(numbers), codes)
+    return Distinct(values, np.arange(len(values)))
+
+
+def _are_of_one_kind(values: Sequence[Any]) -> bool:
+    """As keys, 1 and True are one, and so are the decimals 1.0 and 1.00."""
+    return set(map(type, values)) - {NoneType} in ({int}, {bool}, {float})
 
 
 def name_text(value: Any) -> str | Fault | None:

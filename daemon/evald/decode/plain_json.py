@@ -1,0 +1,61 @@
+"""The quick way to parse JSON messages: msgspec builds the keys that paths name, and skips others.
+
+It says nothing of what is wrong with a message. Whatever it is unsure of, it leaves unread.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import Any, TypedDict
+
+import msgspec
+
+from evald import limits
+from evald.config.paths import Step
+
+_BRACE = ord("{")
+_TOO_SHORT_TO_NEST = 2 * limits.NESTING  # bytes
+_DEEPEST_KEY = 8  # below it, values are built whole
+_NOT_AN_OBJECT = list[Any] | str | int | float | bool | None
+
+
+class PlainJson:
+    def __init__(self, paths: Collection[tuple[Step, ...]]) -> None:
+        """Each path is the steps from a message to a value that is looked at."""
+        self._parse = msgspec.json.Decoder(_type_with(paths, 0)).decode
+
+    def read(self, messages: Iterable[Any]) -> list[Any]:
+        """None for each that is not plainly a JSON object."""
+        parse, values = self._parse, []
+        for message in messages:
+            try:
+                is_plain = message[0] == _BRACE and (
+                    (len(message) <= _TOO_SHORT_TO_NEST and message.isascii()) or _is_safe(message)
+                )
+                values.append(parse(message) if is_plain else None)
+            except (IndexError, TypeError, ValueError):  # empty, null, broken, or with a NaN
+                values.append(None)
+        return values
+
+
+def _type_with(paths: Collection[tuple[Step, ...]], depth: int) -> Any:
+    rests_by_key = defaultdict(list)
+    for steps in paths:
+        # msgspec never finds a TypedDict's key that is not ASCII.
+        if not (
+            steps and isinstance(steps[0], str) and steps[0].isascii() and depth < _DEEPEST_KEY
+        ):
+            return Any
+        rests_by_key[steps[0]].append(steps[1:])
+    keys = {key: _type_with(rests, depth + 1) for key, rests in rests_by_key.items()}
+    return TypedDict("Keys", keys, total=False) | _NOT_AN_OBJECT  # type: ignore[operator]
+
+
+def _is_safe(message: bytes) -> bool:
+    """In what it skips, msgspec checks the syntax, but neither the encoding nor the depth."""
+    if len(message) > limits.MESSAGE_BYTES:
+        return False
+    if not message.isascii():
+        message.decode()
+    # Four times as quick as `count`.
+    brackets = len(message) - len(message.replace(b"{", b"").replace(b"[", b""))
+    return brackets < limits.NESTING

@@ -1,0 +1,52 @@
+"""The quick parser changes nothing: without it, the same events and the same rejections come."""
+
+import json
+import random
+
+import pytest
+
+from evald import limits
+from evald.decode.plain_json import PlainJson
+from evald.records import Records
+from tests.decode.decoding import NOW, accepted, decoder, predictions
+from tests.decode.test_fuzz import TARGETS, damaged, mutated
+
+NESTED = (
+    "predictions",
+    {"fields": {"id": "a.id", "score": ["r.p[1]", "r.q.é"], "version": "a.m.v", "label": "r.q.y"}},
+    {"outcomes": []},
+    {"a": {"id": 1, "m": {"v": 2, "x": [1]}}, "r": {"p": [0.5, 0.5], "q": {"é": 0.1, "y": 1}}},
+)
+UNREAD = [
+    *(b"1", b"NaN", b"1e999", b"01", b"[1,]", b'"\xff"', b'"\xed\xa0\x80"', rb'"\ud800"', b'"\n"'),
+    *('"Zürich"'.encode(), b'"%s"' % (b"{" * 500), b"[%s]" % b",".join([b"{}"] * 300)),
+    *(b"[" * depth + b"]" * depth for depth in range(limits.NESTING - 3, limits.NESTING + 3)),
+]
+
+
+@pytest.mark.parametrize("target", [*TARGETS, "nested"])
+def test_it_agrees_with_the_general_parser(target, monkeypatch):
+    stream, source, config, message = TARGETS.get(target, NESTED)
+    chance = random.Random(target)
+    values = [damaged(mutated(message, chance), chance) for _ in range(400)]
+    values += [json.dumps(message).encode()[:-1] + b', "unread": %s}' % text for text in UNREAD]
+    records = Records("t", range(len(values)), values)
+
+    quick = decoder(stream, source, **config).decode(records, NOW)
+    monkeypatch.setattr(PlainJson, "read", lambda _, messages: [None] * len(messages))
+    general = decoder(stream, source, **config).decode(records, NOW)
+    assert len(quick) > 0
+    assert (quick.rejections, quick.skipped) == (general.rejections, general.skipped)
+    assert quick.predictions.tobytes() == general.predictions.tobytes()
+    assert quick.outcomes.tobytes() == general.outcomes.tobytes()
+    assert quick.names == general.names
+
+
+def test_only_the_keys_of_paths_are_built():
+    message = b'{"a": {"b": 1, "c": 2}, "d": [{"e": 3}], "f": 4}'
+    assert PlainJson([("a", "b"), ("d", 0)]).read([message]) == [{"a": {"b": 1}, "d": [{"e": 3}]}]
+
+
+def test_plain_messages_leave_keys_and_headers_untouched():
+    records = Records("t", [0], [b'{"id": 1, "score": 0.5}'], [NOW], object(), object())
+    assert accepted(predictions(records))["scores"] == [0.5]
