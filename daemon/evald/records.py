@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 Headers = Sequence[tuple[str, bytes | None]]
 Integers = Sequence[int] | NDArray[np.int64]
 T = TypeVar("T")
-_Maker = Callable[[slice], list[Any]]
+_Maker = Callable[[slice], Sequence[Any]]
 
 
 class TooManyRecordsError(Exception):

@@ -10,7 +10,7 @@ STEADY = list(range(1000, 21_000, 20))
 
 
 def dated(stamps, is_whole=True):
-    return date_arrivals(stamps, NO_TIME, NOW, 10, is_whole)
+    return date_arrivals(stamps, NO_TIME, NOW, 10, is_whole).tolist()
 
 
 @pytest.mark.parametrize("wrong", [50_000, 10 * NOW, NO_TIME])

@@ -19,7 +19,7 @@ from kafka.record.util import calc_crc32c, encode_varint
 
 from evald import limits
 from evald.config.kafka import Kafka
-from evald.kafka.batches import read_batches
+from evald.kafka.batches import Batches
 from evald.kafka.cluster import Cluster
 from evald.kafka.sample import sample_topic
 from tests.kafka.reading import Reading, config, digests, monitor, now_ms, scores
@@ -56,8 +56,7 @@ def batch(codec, packed, records=1):
 
 
 def read(stored):
-    [only] = read_batches("t/0", SimpleNamespace(records=stored, aborted_transactions=None))
-    return only
+    return Batches("t/0", SimpleNamespace(records=stored, aborted_transactions=None)).take(1, 1)
 
 
 def bomb(records=900):
@@ -91,7 +90,7 @@ def test_every_codec_stops_at_the_limit(name, monkeypatch):
     value = b"x" * 10**6
     stored = batch(codec, compress(record(value)))
     monkeypatch.setattr(limits, "BATCH_BYTES", len(record(value)))
-    assert [r.value for r in read(stored).records] == [value]
+    assert read(stored).unpacked.records.values == [value]
     monkeypatch.setattr(limits, "BATCH_BYTES", limits.BATCH_BYTES - 1)
     assert read(stored)[3:] == (None, f"unpacks to more than {limits.BATCH_BYTES:,} bytes")
 
@@ -115,7 +114,7 @@ def test_records_and_headers_are_counted_before_they_become_objects():
         records = record(b"x" * 10**6, headers=1) + record(b"", 1, headers=count - 1)
         return read(batch(ZSTD, zstandard.compress(records), 2))
 
-    assert len(with_headers(limits.BATCH_HEADERS).records) == 2
+    assert len(with_headers(limits.BATCH_HEADERS).unpacked.records) == 2
     assert with_headers(limits.BATCH_HEADERS + 1).excess == "has more than 2,000,000 headers"
 
 

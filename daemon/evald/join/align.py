@@ -26,19 +26,20 @@
 ([b'a'], 20)
 """
 
-from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evald.config.monitor import Stream
 from evald.join.arrivals import date_arrivals
 from evald.records import Records
 from evald.times import NO_TIME
 
+_NONE = np.empty(0, np.int64)
 _VOTERS_BYTES = 4 * 2**20  # of very large records, fewer are held for a vote
 
 
@@ -53,7 +54,7 @@ class _Lane:
     horizon: int  # no record that is still to be dated arrives before this
     proven: int  # nor did it really come before this
     held: Records
-    arrivals: list[int] = field(default_factory=list)  # of as many of the held as can be dated yet
+    arrivals: NDArray[np.int64]  # of as many of the held as can be dated yet
     guesses: deque[_Guess] = field(default_factory=deque)
     last_offer: int = 0  # how many records it had
     offered_at: int = NO_TIME
@@ -73,7 +74,7 @@ class Aligner:
     def add(self, lane: str, streams: Collection[Stream]) -> None:
         """The lane starts at the clock. One that had this name is dropped, with all it held."""
         rank = ("outcomes" in streams) - ("predictions" in streams)
-        self._lanes[lane] = _Lane(rank, self.clock, self.watermark, Records(lane, [], []))
+        self._lanes[lane] = _Lane(rank, self.clock, self.watermark, Records(lane, [], []), _NONE)
         self._lanes = dict(sorted(self._lanes.items(), key=lambda item: (item[1].rank, item[0])))
 
     def remove(self, lane: str) -> None:
@@ -88,7 +89,8 @@ class Aligner:
         return self._lanes[lane].held
 
     def next_arrival(self, lane: str) -> int | None:
-        return next(iter(self._lanes[lane].arrivals), None)
+        arrivals = self._lanes[lane].arrivals
+        return int(arrivals[0]) if len(arrivals) else None
 
     def offer(self, lane: str, records: Records, now: int) -> None:
         """The lane's next records, with their timestamps as `arrivals`."""
@@ -122,7 +124,7 @@ class Aligner:
         self.clock = min(horizons)
         slowest = horizons.index(self.clock)
         counts = [
-            (bisect_right if place <= slowest else bisect_left)(lane.arrivals, self.clock)
+            int(lane.arrivals.searchsorted(self.clock, "right" if place <= slowest else "left"))
             for place, lane in enumerate(lanes)
         ]
         if sum(counts) > most:
@@ -136,17 +138,17 @@ class Aligner:
 
     def _date(self, lane: _Lane, is_whole: bool) -> None:
         first = len(lane.arrivals)
-        stamps = (lane.held.timestamps or [])[first:]
-        if not stamps:
+        if first == len(lane.held):
             return
-        floor = lane.arrivals[-1] if lane.arrivals else self.clock
-        arrivals = date_arrivals(stamps, floor, lane.offered_at, self._tolerance, is_whole)
-        if not arrivals:
+        stamps = np.asarray(lane.held.timestamps)[first:]
+        floor = int(lane.arrivals[-1]) if first else self.clock
+        dated = date_arrivals(stamps, floor, lane.offered_at, self._tolerance, is_whole)
+        if not len(dated):
             return
-        lane.arrivals += arrivals
-        lane.horizon = arrivals[-1]
+        lane.arrivals = np.concatenate([lane.arrivals, dated])
+        lane.horizon = int(dated[-1])
 
-        stamped, dated = np.array(stamps[: len(arrivals)]), np.array(arrivals)
+        stamped = stamps[: len(dated)]
         is_believed = (stamped != NO_TIME) & (stamped <= dated + self._tolerance)
         guessed = np.flatnonzero(~is_believed & (dated >= lane.offered_at - self._tolerance))
         proofs = np.where(is_believed, np.minimum(stamped, dated), NO_TIME)
@@ -158,7 +160,10 @@ class Aligner:
 
 def _take(lane: _Lane, count: int) -> Records:
     taken = replace(lane.held[:count], arrivals=lane.arrivals[:count])
-    lane.held, lane.arrivals = lane.held[count:], lane.arrivals[count:]
+    if count < len(lane.held):
+        lane.held, lane.arrivals = lane.held[count:], lane.arrivals[count:]
+    else:  # even an empty slice would keep its whole array
+        lane.held, lane.arrivals = Records(taken.origin, [], []), _NONE
     while lane.guesses and lane.guesses[0].last_position <= taken.positions[-1]:
         lane.guesses.popleft()
     return taken
@@ -166,8 +171,7 @@ def _take(lane: _Lane, count: int) -> Records:
 
 def _earliest(most: int, lanes: list[_Lane], counts: list[int]) -> tuple[int, list[int]]:
     """The arrival of the record in place `most`, and each lane's share of the records up to it."""
-    ready = [np.array(lane.arrivals[:n], np.int64) for lane, n in zip(lanes, counts, strict=True)]
-    arrivals = np.concatenate(ready)
+    arrivals = np.concatenate([lane.arrivals[:n] for lane, n in zip(lanes, counts, strict=True)])
     chosen = np.argsort(arrivals, kind="stable")[:most]
     owners = np.repeat(np.arange(len(lanes)), counts)[chosen]
     return int(arrivals[chosen[-1]]), np.bincount(owners, minlength=len(lanes)).tolist()

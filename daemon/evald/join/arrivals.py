@@ -9,10 +9,11 @@ the first kind ever leads by two, the record arrived with them.
 A timestamp that is missing or in the future counts as now, and is put to the same vote.
 
 >>> date_arrivals([10, 11, 500, 12, 13, 600, 601], floor=0, now=999, tolerance=5, is_whole=True)
-[10, 11, 12, 12, 13, 600, 601]
+array([ 10,  11,  12,  12,  13, 600, 601])
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evald.records import Integers, Records
 from evald.times import DAY, MINUTE, NO_TIME
@@ -28,7 +29,7 @@ def tolerance_for(wait: int | None) -> int:
 
 def date_arrivals(
     timestamps: Integers, floor: int, now: int, tolerance: int, is_whole: bool
-) -> list[int]:
+) -> NDArray[np.int64]:
     """Unless the lane `is_whole`, they stop short of a jump whose voters are yet to be read."""
     stamps = np.asarray(timestamps, np.int64)
     stamps = np.where(stamps == NO_TIME, now, np.minimum(stamps, now))
@@ -36,9 +37,10 @@ def date_arrivals(
     is_disputed = lowest_from < stamps - tolerance
     lacks_voters = np.arange(len(stamps)) >= len(stamps) - (0 if is_whole else VOTERS)
     plain = int(np.append(is_disputed | lacks_voters, True).argmax())
-    arrivals: list[int] = np.maximum.accumulate(np.maximum(stamps[:plain], floor)).tolist()
+    undisputed = np.maximum.accumulate(np.maximum(stamps[:plain], floor))
 
-    floor = arrivals[-1] if arrivals else floor
+    floor = int(undisputed[-1]) if plain else floor
+    arrivals = []
     rest: list[int] = stamps[plain:].tolist()
     for place, stamp in enumerate(rest):
         if stamp > floor + tolerance:
@@ -48,7 +50,7 @@ def date_arrivals(
                 stamp = _vote(stamp, rest[place + 1 : place + 1 + VOTERS], floor, tolerance)
         floor = max(floor, stamp)
         arrivals.append(floor)
-    return arrivals
+    return np.concatenate([undisputed, np.array(arrivals, np.int64)])
 
 
 def count_mistimed(records: Records, tolerance: int) -> int:

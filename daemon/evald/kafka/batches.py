@@ -1,132 +1,150 @@
-"""The record batches in one partition's answer to a fetch."""
+"""The record batches in one partition's answer to a fetch.
+
+Many are taken apart in one go, since a producer may send a batch for each record. They are unpacked
+only when their turn comes, so what waits stays compressed.
+"""
 
 import struct
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from kafka.errors import CorruptRecordError
+from crc32c import crc32c
 from kafka.record import MemoryRecords
-from kafka.record.default_records import DefaultRecord, DefaultRecordBatch
-from kafka.record.util import decode_varint
+from kafka.record.default_records import DefaultRecordBatch
+from numpy.typing import NDArray
 
 from evald import limits
-from evald.kafka.compression import TooLargeError, decompress
+from evald.kafka.compression import Decompressor, TooLargeError
 from evald.kafka.problems import UnreadableError
-from evald.records import Records
-from evald.times import MILLISECOND, NO_TIME
+from evald.kafka.unpacking import HEAD, Bodies, Int64s, Unpacked, cut, unpack
 
-_LATEST_MILLISECOND = 2**52
-_OBJECT_BYTES = 200  # about what Python adds to a record, and to a header
-_HEADER_BYTES = DefaultRecordBatch.HEADER_STRUCT.size
-_CODEC_BYTE = DefaultRecordBatch.ATTRIBUTES_OFFSET + 1
+_LENGTH = struct.Struct(">8xi")  # of all that follows it in the batch
 
 
-class Batch(NamedTuple):
+class Run(NamedTuple):
+    """Consecutive batches that one leader wrote, or a single one that cannot be read."""
+
     first_offset: int
     next_offset: int
-    epoch: int  # of the leader that wrote it
-    records: list[Any] | None  # empty for a marker or an aborted transaction; None if unreadable
+    epoch: int
+    unpacked: Unpacked | None  # without markers and aborted transactions; None if unreadable
     excess: str | None = None  # what it has too much of, if that and not damage is the cause
 
 
-def read_batches(origin: str, answer: Any) -> Iterator[Batch]:
-    """Each is unpacked when its turn comes, so what waits stays compressed."""
-    try:
-        batches = list(MemoryRecords(answer.records or b""))
-    except (CorruptRecordError, struct.error):
-        raise UnreadableError(f"the broker's log of {origin} is damaged") from None
-    if any(batch.magic < 2 for batch in batches):
+class Batches:
+    def __init__(self, origin: str, answer: Any) -> None:
+        self._origin = origin
+        self._log = log = answer.records or b""
+        bounds = _bounds(origin, log)
+        self._starts, self._ends = bounds[:-1], bounds[1:]
+        self._heads = heads = _heads(origin, log, self._starts, self._ends)
+        self._is_committed = _is_committed(heads, answer.aborted_transactions or [])
+        checked = cut(log, self._starts + DefaultRecordBatch.ATTRIBUTES_OFFSET, self._ends)
+        self._is_intact = heads["crc"] == np.fromiter(map(crc32c, checked), np.uint32)
+        self._next = 0
+
+    def __len__(self) -> int:
+        """How many are left."""
+        return len(self._heads) - self._next
+
+    def take(self, enough_records: int, enough_bytes: int) -> Run:
+        """At least one batch. None is begun once there are enough records, or enough bytes."""
+        first = self._next
+        if not self._is_intact[first]:
+            return self._advance(first + 1, None)
+        stop = self._end_of_run(enough_records, enough_bytes)
+        wanted = first + np.flatnonzero(self._is_committed[first:stop])
+        bodies, failure = self._bodies(wanted, enough_bytes)
+        unpacked, count, earlier_failure = unpack(self._origin, bodies)
+        if count < len(wanted):
+            stop = int(wanted[count])
+        if stop > first:  # so a batch that failed is tried again, as the first of the next run
+            return self._advance(stop, unpacked)
+        failure = earlier_failure or failure
+        excess = str(failure) if isinstance(failure, TooLargeError) else None
+        return self._advance(first + 1, None, excess)
+
+    def _end_of_run(self, enough_records: int, enough_bytes: int) -> int:
+        first = self._next
+        heads = self._heads[first:]
+        follows = (
+            self._is_intact[first + 1 :]
+            & (heads["epoch"][1:] == heads["epoch"][0])
+            # The checksum does not cover the offset.
+            & (heads["offset"][1:] > heads["offset"][:-1] + heads["last_delta"][:-1])
+            & (np.cumsum(heads["count"][:-1]) < enough_records)
+            & (self._starts[first + 1 :] - self._starts[first] < enough_bytes)
+        )
+        return first + 1 + int(np.append(follows, False).argmin())
+
+    def _bodies(self, wanted: Int64s, enough_bytes: int) -> tuple[Bodies, Exception | None]:
+        """It stops short of one that cannot be decompressed, and says why."""
+        heads = self._heads.take(wanted)
+        starts, ends = self._starts[wanted] + HEAD.itemsize, self._ends[wanted]
+        codecs = heads["attributes"] & DefaultRecordBatch.CODEC_MASK
+        if not codecs.any():
+            return Bodies(heads, self._log, starts, ends), None
+        parts: list[bytes] = []
+        size, failure = 0, None
+        decompress = Decompressor(limits.BATCH_BYTES).decompress
+        try:
+            for codec, packed in zip(codecs.tolist(), cut(self._log, starts, ends), strict=True):
+                parts.append(part := decompress(codec, packed))
+                if (size := size + len(part)) >= enough_bytes:
+                    break
+        except MemoryError:
+            raise
+        except Exception as error:  # each codec has errors of its own
+            failure = error.with_traceback(None)  # which would keep all that came out
+        bounds = np.cumsum([0, *map(len, parts)])
+        return Bodies(heads[: len(parts)], b"".join(parts), bounds[:-1], bounds[1:]), failure
+
+    def _advance(self, stop: int, unpacked: Unpacked | None, excess: str | None = None) -> Run:
+        first, last = self._heads[self._next], self._heads[stop - 1]
+        self._next = stop
+        next_offset = int(last["offset"]) + int(last["last_delta"]) + 1
+        return Run(int(first["offset"]), next_offset, int(first["epoch"]), unpacked, excess)
+
+
+def _bounds(origin: str, log: bytes) -> Int64s:
+    """Where each whole batch starts, and the last ends. A fetch may stop in the middle of one."""
+    bounds, at, size = [0], 0, len(log)
+    read_length, overhead, least = _LENGTH.unpack_from, _LENGTH.size, MemoryRecords.MIN_SLICE
+    while at + overhead <= size and (end := at + overhead + read_length(log, at)[0]) <= size:
+        if end - at < least:
+            raise _damaged(origin)
+        bounds.append(at := end)
+    return np.array(bounds)
+
+
+def _heads(origin: str, log: bytes, starts: Int64s, ends: Int64s) -> NDArray[np.void]:
+    if (np.frombuffer(log, np.int8)[starts + MemoryRecords.MAGIC_OFFSET] < 2).any():
         raise UnreadableError(f"{origin} holds records in a format from before Kafka 0.11")
-    return _committed(batches, answer.records, answer.aborted_transactions or [])
+    if (ends - starts < HEAD.itemsize).any():
+        raise _damaged(origin)
+    places = max(len(log) - HEAD.itemsize + 1, 0)
+    head_at_every_byte = np.ndarray(places, f"V{HEAD.itemsize}", log, strides=1)
+    return head_at_every_byte[starts].view(HEAD)
 
 
-def _committed(batches: list[Any], log: bytes, aborted: list[Any]) -> Iterator[Batch]:
+def _damaged(origin: str) -> UnreadableError:
+    return UnreadableError(f"the broker's log of {origin} is damaged")
+
+
+def _is_committed(heads: NDArray[np.void], aborted: list[Any]) -> NDArray[np.bool_]:
+    """False for a marker, and for a batch of an aborted transaction."""
+    is_committed: NDArray[np.bool_] = heads["attributes"] & DefaultRecordBatch.CONTROL_MASK == 0
+    if not aborted:
+        return is_committed
     aborts = sorted(((a.first_offset, a.producer_id) for a in aborted), reverse=True)
     aborting: set[int] = set()  # producers
-    end = 0
-    for batch in batches:
-        start, end = end, end + batch.size_in_bytes
-        place = (batch.base_offset, batch.next_offset, batch.leader_epoch)
-        while aborts and aborts[-1][0] < batch.next_offset:
+    batches = heads[["offset", "attributes", "last_delta", "producer", "count"]].tolist()
+    for place, (offset, attributes, last_delta, producer, count) in enumerate(batches):
+        while aborts and aborts[-1][0] <= offset + last_delta:
             aborting.add(aborts.pop()[1])
-        if not batch.validate_crc():
-            yield Batch(*place, None)
-        elif batch.is_control_batch:
-            if batch.records_count:  # compaction can leave a marker's batch empty
-                aborting.discard(batch.producer_id)
-            yield Batch(*place, [])
-        elif aborting and batch.is_transactional and batch.producer_id in aborting:
-            yield Batch(*place, [])
-        else:
-            yield Batch(*place, *_unpack(batch, log[start:end]))
-
-
-def _unpack(batch: Any, stored: bytes) -> tuple[list[Any] | None, str | None]:
-    try:
-        if batch.records_count > limits.BATCH_RECORDS:
-            raise TooLargeError(f"has more than {limits.BATCH_RECORDS:,} records")
-        header, data = bytearray(stored[:_HEADER_BYTES]), stored[_HEADER_BYTES:]
-        if codec := batch.compression_type:
-            header[_CODEC_BYTE] ^= codec
-            data = decompress(codec, data, limits.BATCH_BYTES)
-        _check_headers(data, batch.records_count)
-        records = list(DefaultRecordBatch(header + data))
-        return list(map(_clipped, records)) if len(data) > limits.MESSAGE_BYTES else records, None
-    except TooLargeError as excess:
-        return None, str(excess)
-    except MemoryError:
-        raise
-    except Exception:  # each codec has errors of its own
-        return None, None
-
-
-def _check_headers(data: bytes, records: int) -> None:
-    """A header can take two bytes in a batch, and thirty times that as an object."""
-    if len(data) <= 2 * limits.BATCH_HEADERS:
-        return
-    headers = end = 0
-    for _ in range(records):
-        length, at = decode_varint(data, end)
-        end = at + length
-        for _ in ("attributes", "timestamp", "offset"):
-            at = decode_varint(data, at)[1]
-        for _ in ("key", "value"):
-            length, at = decode_varint(data, at)
-            at += max(length, 0)
-        headers += decode_varint(data, at)[0]
-        if headers > limits.BATCH_HEADERS:
-            raise TooLargeError(f"has more than {limits.BATCH_HEADERS:,} headers")
-
-
-def _clipped(record: Any) -> Any:
-    """Of a message that is too long, only as much is kept as it takes to reject it."""
-    excess = len(record.value or b"") - (limits.MESSAGE_BYTES + 1)
-    if excess <= 0:
-        return record
-    stamp = (record.offset, record.timestamp, record.timestamp_type)
-    value = record.value[:-excess]
-    return DefaultRecord(record.size_in_bytes - excess, *stamp, record.key, value, record.headers)
-
-
-def first_that_fit(records: list[Any], memory_bytes: int) -> list[Any]:
-    """At least one, if there is any."""
-    sizes = [r.size_in_bytes + _OBJECT_BYTES * (1 + len(r.headers)) for r in records]
-    if sum(sizes) <= memory_bytes:
-        return records
-    return records[: max(1, int(np.searchsorted(np.cumsum(sizes), memory_bytes, "right")))]
-
-
-def as_columns(origin: str, records: list[Any]) -> Records:
-    # A producer can write any timestamp at all, and -1 for none.
-    timestamps = np.array([r.timestamp for r in records], float).clip(0, _LATEST_MILLISECOND)
-    return Records(
-        origin,
-        positions=[r.offset for r in records],
-        values=[r.value for r in records],
-        arrivals=np.where(
-            timestamps > 0, timestamps.astype(np.int64) * MILLISECOND, NO_TIME
-        ).tolist(),
-        keys=[r.key for r in records],
-        headers=[r.headers for r in records],
-    )
+        if attributes & DefaultRecordBatch.CONTROL_MASK:
+            if count:  # compaction can leave a marker's batch empty
+                aborting.discard(producer)
+        elif attributes & DefaultRecordBatch.TRANSACTIONAL_MASK and producer in aborting:
+            is_committed[place] = False
+    return is_committed

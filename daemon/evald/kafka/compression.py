@@ -1,15 +1,19 @@
-"""Kafka's four codecs, with a bound on what comes out. kafka-python's own have none."""
+"""Kafka's four codecs, with a bound on what comes out. kafka-python's own have none.
 
-import gzip
-import io
+A batch may hold a single record, so each is driven without a file object, whose set-up would cost
+several times as much as the work.
+"""
+
+import zlib
 from collections.abc import Iterator
 
 import cramjam
 import lz4.frame
 import zstandard
 
-_GZIP, _SNAPPY, _LZ4, _ZSTD = 1, 2, 3, 4
-_PIECE_BYTES = 2**18
+_PIECE_BYTES = 2**16
+_GZIP_INPUT_BYTES = 2**12  # which can grow a thousand times
+_GZIP_FORMAT = 16 + zlib.MAX_WBITS
 # Java's producers cut snappy into blocks, each after its length. Others send a single block.
 _BLOCKS_MAGIC = b"\x82SNAPPY\0"
 _BLOCKS_HEADER_BYTES = 16
@@ -19,43 +23,68 @@ class TooLargeError(Exception):
     """The message says what the batch has too much of."""
 
 
-def decompress(codec: int, packed: bytes, most_bytes: int) -> bytes:
-    """It stops soon after `most_bytes`. For damage, each codec raises errors of its own."""
-    data = bytearray()
-    if codec == _SNAPPY:
+class Decompressor:
+    """For many batches in turn, up to the first that fails."""
+
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes = most_bytes
+        self._lz4_context = lz4.frame.create_decompression_context()
+        self._zstd_context = zstandard.ZstdDecompressor()
+
+    def decompress(self, codec: int, packed: bytes) -> bytes:
+        """It stops soon after `most_bytes`. For damage, each codec raises errors of its own."""
+        if not codec:
+            return packed
+        pieces, size = [], 0
+        for piece in self._CODECS[codec](self, packed):
+            self._check(size := size + len(piece))
+            pieces.append(piece)
+        return b"".join(pieces)
+
+    def _check(self, size: int) -> None:
+        if size > self._most_bytes:
+            raise TooLargeError(f"unpacks to more than {self._most_bytes:,} bytes")
+
+    def _gzip(self, packed: bytes) -> Iterator[bytes]:
+        at = 0
+        while at < len(packed):
+            member = zlib.decompressobj(_GZIP_FORMAT)
+            while not member.eof:
+                if not (some := packed[at : at + _GZIP_INPUT_BYTES]):
+                    raise EOFError
+                yield member.decompress(some)
+                at += len(some) - len(member.unused_data)
+
+    def _snappy(self, packed: bytes) -> Iterator[bytes]:
         for block in _snappy_blocks(packed):
-            _check(len(data) + cramjam.snappy.decompress_raw_len(block), most_bytes)
-            data += memoryview(cramjam.snappy.decompress_raw(block))
-    else:
-        with _stream(codec, io.BytesIO(packed)) as stream:
-            while piece := stream.read(_PIECE_BYTES):
-                _check(len(data) + len(piece), most_bytes)
-                data += piece
-    return bytes(data)
+            self._check(cramjam.snappy.decompress_raw_len(block))
+            yield bytes(cramjam.snappy.decompress_raw(block))
 
+    def _lz4(self, packed: bytes) -> Iterator[bytes]:
+        rest, is_whole = memoryview(packed), True
+        while rest or not is_whole:
+            piece, used, is_whole = lz4.frame.decompress_chunk(
+                self._lz4_context, rest, _PIECE_BYTES
+            )
+            if not (piece or used):
+                raise EOFError
+            yield piece
+            rest = rest[used:]
 
-def _check(size: int, most_bytes: int) -> None:
-    if size > most_bytes:
-        raise TooLargeError(f"unpacks to more than {most_bytes:,} bytes")
+    def _zstd(self, packed: bytes) -> Iterator[bytes]:
+        stream = self._zstd_context.stream_reader(packed, read_across_frames=True)
+        while piece := stream.read(_PIECE_BYTES):
+            yield piece
 
-
-def _stream(
-    codec: int, packed: io.BytesIO
-) -> io.BufferedIOBase | zstandard.ZstdDecompressionReader:
-    if codec == _GZIP:
-        return gzip.GzipFile(fileobj=packed)
-    if codec == _LZ4:
-        return lz4.frame.LZ4FrameFile(packed)  # type: ignore[no-any-return]
-    if codec == _ZSTD:
-        return zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True)
-    raise ValueError(f"no codec has the number {codec}")
+    _CODECS = {1: _gzip, 2: _snappy, 3: _lz4, 4: _zstd}
 
 
 def _snappy_blocks(packed: bytes) -> Iterator[bytes]:
     if not packed.startswith(_BLOCKS_MAGIC):
         yield packed
         return
-    stream = io.BytesIO(packed)
-    stream.seek(_BLOCKS_HEADER_BYTES)
-    while length := stream.read(4):
-        yield stream.read(int.from_bytes(length))
+    end = _BLOCKS_HEADER_BYTES
+    while end < len(packed):
+        start = end + 4
+        end = start + int.from_bytes(packed[end:start])
+        yield packed[start:end]

@@ -9,7 +9,7 @@ from kafka.errors import OffsetOutOfRangeError
 from kafka.protocol.consumer import FetchRequest, ListOffsetsRequest
 
 from evald.clock import wall_clock
-from evald.kafka.batches import read_batches
+from evald.kafka.batches import Batches
 from evald.kafka.cluster import Cluster
 from evald.kafka.partition import Partition, Skip
 from evald.kafka.problems import UnreadableError, check
@@ -83,7 +83,8 @@ def _meet_divergence(cluster: Cluster, partition: Partition, common_end: int) ->
             partition.seek(partition.offset)
             return
         check(part.error_code, partition.topic)
-        batch = next(read_batches(partition.name, part), None)
+        batches = Batches(partition.name, part)
+        batch = batches.take(1, 1) if batches else None
         if batch and batch.first_offset <= last.offset:
             partition.skip = _truncation(partition, common_end)
         elif batch or part.last_stable_offset <= partition.offset:

@@ -8,6 +8,7 @@ from typing import Any
 from kafka.errors import KafkaConnectionError
 from kafka.net import KafkaConnection, KafkaSSLTransport, KafkaTCPTransport, create_connection
 
+_READ_BYTES = 2**18  # kafka-python asks for 4 kB at a time, and takes as much as it is given
 _SOCKET_OPTIONS = [
     (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
     (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
@@ -62,7 +63,7 @@ class _DataFirstSocket(socket.socket):
     def recv(self, size: int = 1024, flags: int = 0) -> bytes:
         had_data, self._had_data = self._had_data, False
         try:
-            data = super().recv(size, flags)
+            data = super().recv(max(size, _READ_BYTES), flags)
         except ConnectionError:
             if not had_data:
                 raise

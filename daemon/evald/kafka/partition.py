@@ -1,12 +1,14 @@
 """How far one partition has been read, and what its leader last said about it."""
 
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from evald.kafka.batches import Batch, as_columns, first_that_fit, read_batches
+import numpy as np
+
+from evald.kafka.batches import Batches, Run
 from evald.kafka.cluster import Leader, Topic
 from evald.kafka.problems import UnreadableError
+from evald.kafka.unpacking import Unpacked
 from evald.records import Records
 from evald.times import MINUTE
 
@@ -40,7 +42,7 @@ class Partition:
         self.skip: Skip | None = None  # nothing is read until `seek` is called
         self.last_served = 0
         self._epochs = {-1: epoch}  # by the offset at which each began
-        self._batches: Iterator[Batch] | None = None
+        self._batches: Batches | None = None
         self._asked_at = 0
         self._fetched_end = offset
         self._stable_end = offset  # where the oldest open transaction begins, or else the end
@@ -88,9 +90,10 @@ class Partition:
         self._stable_end = answer.last_stable_offset
         self._asked_at, self.caught_up_at = asked_at, None
         self._was_passed_over = False
-        self._batches = read_batches(self.name, answer)
         if answer.records:
-            self.last_served = asked_at
+            self._batches, self.last_served = Batches(self.name, answer), asked_at
+        else:
+            self._meet_end()
 
     def pass_over(self, asked_at: int) -> None:
         """The answer to the fetch that was sent at this time did not mention it."""
@@ -99,32 +102,28 @@ class Partition:
             self._stuck_since = asked_at
 
     def take(self, enough_records: int, enough_bytes: int) -> Records:
-        """Batches of what was fetched, until there are enough or no more."""
-        records: list[Any] = []
-        size, part_bytes = 0, max(_SHARES_OF_ONE_BATCH * enough_bytes, _LEAST_PART_BYTES)
-        while self._batches and len(records) < enough_records and size < enough_bytes:
-            batch = next(self._batches, None)
-            if batch is None:
-                self._meet_end()
-            elif batch.records is None:
-                self._meet_unreadable(batch)
-            elif batch.next_offset > self.offset:
-                fresh = batch.records
-                if batch.first_offset < self.offset:
-                    fresh = [record for record in fresh if record.offset >= self.offset]
-                part = first_that_fit(fresh, part_bytes)
-                if len(part) < len(fresh):  # the rest is fetched again
-                    batch, self._batches = batch._replace(next_offset=part[-1].offset + 1), None
-                size += sum([record.size_in_bytes for record in part])
-                records += part
-                self._pass(batch)
-        return as_columns(self.name, records)
+        """Batches of what was fetched, until there are enough, or for another reason a run ends."""
+        records = Records(self.name, [], [])
+        while self._batches and not records:
+            run = self._batches.take(enough_records, enough_bytes)
+            if run.unpacked is None:
+                self._meet_unreadable(run)
+            elif run.next_offset > self.offset:
+                part_bytes = max(_SHARES_OF_ONE_BATCH * enough_bytes, _LEAST_PART_BYTES)
+                records, is_whole = _fresh_part(run.unpacked, self.offset, part_bytes)
+                if not is_whole:  # the rest is fetched again
+                    run = run._replace(next_offset=int(records.positions[-1]) + 1)
+                    self._batches = None
+                self._pass(run)
+        if self._batches is not None and not self._batches:
+            self._meet_end()
+        return records
 
-    def _pass(self, batch: Batch) -> None:
-        if batch.epoch != next(reversed(self._epochs.values())):
-            # Compaction may have left a hole before the batch, and the last epoch ended in it.
-            self._epochs[min(self.offset, batch.first_offset)] = batch.epoch
-        self.offset = batch.next_offset
+    def _pass(self, run: Run) -> None:
+        if run.epoch != next(reversed(self._epochs.values())):
+            # Compaction may have left a hole before the run, and the last epoch ended in it.
+            self._epochs[min(self.offset, run.first_offset)] = run.epoch
+        self.offset = run.next_offset
         self._corrupt_reads, self._stuck_since = 0, None
 
     def _meet_end(self) -> None:
@@ -135,13 +134,21 @@ class Partition:
         elif self._stuck_since is None:
             self._stuck_since = self._asked_at
 
-    def _meet_unreadable(self, batch: Batch) -> None:
+    def _meet_unreadable(self, run: Run) -> None:
         """Damage may have happened on the way, so the batch is first fetched again."""
         self._batches = None
         self._corrupt_reads += 1
-        if batch.excess or self._corrupt_reads >= _READS_OF_A_CORRUPT_BATCH:
-            after = max(min(batch.next_offset, self.end), self.offset + 1)
-            self.skip = Skip(after, after - self.offset, f"a batch {batch.excess or 'is corrupt'}")
+        if run.excess or self._corrupt_reads >= _READS_OF_A_CORRUPT_BATCH:
+            after = max(min(run.next_offset, self.end), self.offset + 1)
+            self.skip = Skip(after, after - self.offset, f"a batch {run.excess or 'is corrupt'}")
+
+
+def _fresh_part(unpacked: Unpacked, offset: int, most_bytes: int) -> tuple[Records, bool]:
+    """From the offset on, as many as fit but at least one, and whether that is all of them."""
+    records, memory_bytes = unpacked
+    start = int(np.searchsorted(records.positions, offset))
+    stop = start + max(1, int(np.cumsum(memory_bytes[start:]).searchsorted(most_bytes, "right")))
+    return records[start:stop], stop >= len(records)
 
 
 def partitions_of(topic: Topic) -> list[Partition]:

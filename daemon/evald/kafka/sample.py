@@ -3,6 +3,9 @@
 import logging
 import time
 from contextlib import closing, suppress
+from dataclasses import replace
+
+import numpy as np
 
 from evald.config.kafka import Kafka
 from evald.kafka.cluster import Cluster
@@ -60,7 +63,7 @@ def _read_from(
     while most > 0 and partition.offset < end:
         offset = partition.offset
         if records := _next_records(cluster, partition, most):
-            found.append(records[:most])
+            found.append(_as_lists(records[:most]))
             most -= len(records)
         if skip := partition.skip:
             log.warning("gap in %s at offset %d: %s", partition.name, partition.offset, skip.why)
@@ -68,6 +71,11 @@ def _read_from(
         if partition.offset <= offset:  # at an open transaction, or the log was truncated
             break
     return found
+
+
+def _as_lists(records: Records) -> Records:
+    positions, arrivals = np.asarray(records.positions), np.asarray(records.arrivals)
+    return replace(records, positions=positions.tolist(), arrivals=arrivals.tolist())
 
 
 def _next_records(cluster: Cluster, partition: Partition, most: int) -> Records:

@@ -26,7 +26,7 @@ from evald.records import Records
 
 log = logging.getLogger(__name__)
 
-RELEASE_RECORDS = 16_000
+RELEASE_RECORDS = 32_000
 _RELEASE_BYTES_OF_ROWS = 2**20  # under `rows`, a few bytes of a message can be a whole event
 _FETCH_BYTES = 16 * 2**20  # shared among the partitions, as are the records
 _LEAST_RECORDS_EACH = 100
@@ -189,7 +189,7 @@ class Lanes:
         places = []
         for partition in self._topics[topic]:
             held = self._aligner.held(partition.name)
-            offset = held.positions[0] if held else partition.offset
+            offset = int(held.positions[0]) if held else partition.offset
             place = {"offset": offset, "epoch": partition.epoch_before(offset)}
             if gap := self._gaps.get(partition):
                 place["lost"] = gap.lost
