@@ -28,8 +28,12 @@ class Weighted:
     @cached_property
     def terms(self) -> Floats:
         """What each row adds to the five sums, with shape (5, rows)."""
-        w, wa = self.weight, self.weight * self.amount
-        return np.array([w, wa, w * w, w * wa, wa * wa])
+        terms = np.empty((5, len(self)))
+        terms[W] = self.weight
+        np.multiply(self.weight, self.amount, out=terms[WA])
+        np.multiply(terms[:WW], terms[W], out=terms[WW:WWAA])
+        np.square(terms[WA], out=terms[WWAA])
+        return terms
 
 
 class Pairs(Weighted):
@@ -75,13 +79,11 @@ class Pairs(Weighted):
 
     def cells(self, classes: int, decisions: int) -> Ints:
         """Each pair's place in a flattened matrix indexed [class, decision]."""
-        try:
-            cells = np.ravel_multi_index((self.actual, self.predicted), (classes, decisions))
-        except ValueError:
-            raise ValueError(
-                f"a pair lies outside the {classes} classes and {decisions} decisions"
-            ) from None
-        return np.asarray(cells)
+        # As unsigned numbers, the negative ones are too great as well.
+        sides = [(self.actual, classes), (self.predicted, decisions)]
+        if any(side.view(np.uint64).max(initial=0) >= size for side, size in sides):
+            raise ValueError(f"a pair lies outside the {classes} classes and {decisions} decisions")
+        return self.actual * decisions + self.predicted
 
     def check_scores(self, classes: int, *, probabilities: bool) -> None:
         """Of pairs that all have scores."""
@@ -133,11 +135,6 @@ def positive_class(classes: int, positive: int | None) -> int | None:
     if positive not in (None, 0, 1):
         raise ValueError(f"the positive of two classes is 0 or 1, not {positive!r}")
     return 1 if positive is None else int(positive)
-
-
-def sum_by(groups: Ints, terms: Floats, size: int) -> Floats:
-    """Adds up terms of shape (sums, rows) by each row's group, into shape (size, sums)."""
-    return np.array([np.bincount(groups, term, size) for term in terms], np.float64).T
 
 
 def _column(name: str, values: ArrayLike, rows: int, dtype: Any = np.float64) -> NDArray[Any]:

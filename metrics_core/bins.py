@@ -31,7 +31,8 @@ _SPANS = np.array([2**level - 1 for level in range(65)], np.uint64)
 
 def keys_of(scores: Floats) -> Keys:
     bits = (scores + 0.0).view(np.uint64)  # adding 0 turns -0.0 into 0.0
-    return np.where(bits < _SIGN, bits | _SIGN, ~bits)
+    is_negative = (bits.view(np.int64) >> 63).view(np.uint64)  # in every bit
+    return bits ^ (is_negative | _SIGN)
 
 
 def scores_of(keys: Keys) -> Floats:
@@ -48,21 +49,14 @@ class Bins(NamedTuple):
         return cls(np.empty(0, np.uint64), np.empty(0, np.uint8), np.empty((4, 2, 0)))
 
     @classmethod
-    def of_scores(
-        cls, scores: Floats, positive: NDArray[np.bool_], terms: Sequence[Floats]
-    ) -> Self:
-        """A bin for each distinct score, from what each score adds to the four sums."""
-        bins, places = cls._of_keys(keys_of(scores))
-        places += positive * len(bins.lows)
-        for total, term in zip(bins.sums.reshape(4, -1), terms, strict=True):
-            np.add.at(total, places, term)
-        return bins
-
-    @classmethod
-    def _of_keys(cls, keys: Keys) -> tuple[Self, Ints]:
-        """An empty bin for each distinct key, and the place of each key among them."""
-        lows, places = np.unique(keys, return_inverse=True)
-        return cls(lows, np.zeros(len(lows), np.uint8), np.zeros((4, 2, len(lows)))), places
+    def of_scores(cls, scores: Floats, positive: Floats, terms: Floats) -> Self:
+        """A bin for each distinct score. `positive` is 1 or 0, and `terms` has shape (4, rows)."""
+        keys = keys_of(scores)
+        order = keys.argsort()
+        terms, sums = terms.take(order, axis=1), np.empty((4, 2, len(keys)))
+        np.multiply(terms, positive.take(order), out=sums[:, 1])
+        np.subtract(terms, sums[:, 1], out=sums[:, 0])
+        return cls(keys.take(order), np.zeros(len(keys), np.uint8), sums)._without_repeats()
 
     @property
     def highs(self) -> Keys:
@@ -72,9 +66,21 @@ class Bins(NamedTuple):
         """As if all the scores in a bin were the one at its middle."""
         if not self.levels.any():
             return self
-        points, places = self._of_keys(_middles(self.lows, self.levels))
-        _add_at(points.sums, places, self.sums)
-        return points
+        middles = _middles(self.lows, self.levels)
+        order = middles.argsort(kind="stable")
+        points = middles[order], np.zeros_like(self.levels), self.sums.take(order, axis=2)
+        return type(self)(*points)._without_repeats()
+
+    def _without_repeats(self) -> Self:
+        """Equal bins are neighbours already, and are added up."""
+        is_first = np.ones(len(self.lows), bool)
+        is_first[1:] = (self.lows[1:] != self.lows[:-1]) | (self.levels[1:] != self.levels[:-1])
+        if is_first.all():
+            return self
+        firsts, repeats = is_first.nonzero()[0], (~is_first).nonzero()[0]
+        sums = self.sums.take(firsts, axis=2)
+        _add_at(sums, repeats - np.arange(1, len(repeats) + 1), self.sums.take(repeats, axis=2))
+        return type(self)(self.lows[firsts], self.levels[firsts], sums)
 
 
 def combine(parts: Sequence[Bins]) -> Bins:
@@ -85,15 +91,8 @@ def combine(parts: Sequence[Bins]) -> Bins:
     lows = np.concatenate([part.lows for part in parts])
     levels = np.concatenate([part.levels for part in parts])
     order = np.lexsort((~levels, lows))
-    lows, levels = lows[order], levels[order]
-    first = np.append(True, (lows[1:] != lows[:-1]) | (levels[1:] != levels[:-1]))
-    places = np.empty_like(order)
-    places[order] = first.cumsum() - 1
-    sums = np.zeros((4, 2, np.count_nonzero(first)))
-    for part in parts:
-        _add_at(sums, places[: len(part.lows)], part.sums)
-        places = places[len(part.lows) :]
-    return Bins(lows[first], levels[first], sums)
+    sums = np.concatenate([part.sums for part in parts], axis=2).take(order, axis=2)
+    return Bins(lows[order], levels[order], sums)._without_repeats()
 
 
 def repay(bins: Bins) -> Bins:
@@ -131,15 +130,19 @@ def compress(bins: Bins) -> Bins:
     new_levels = np.full(len(lows), -1)  # set where a new bin begins
     starts, ends = np.array([0]), np.array([len(lows)])
     while len(starts):
-        level = np.maximum(levels[starts], _SPANS.searchsorted(lows[starts] ^ lows[ends - 1]))
+        first, own_level = lows[starts], levels[starts]
+        level = np.maximum(own_level, _SPANS.searchsorted(first ^ lows[ends - 1]))
         heavy = (load[ends] - load[starts] >= 1) & (ends - starts > 1)
-        stays = ~heavy | (levels[starts] == level)
-        new_levels[starts[stays]] = level[stays]
+        stays = ~heavy | (own_level == level)
+        new_levels[starts] = np.where(stays, level, -1)
 
-        middles = lows.searchsorted(_middles(lows[starts[heavy]], level[heavy]))
-        starts, ends = (starts + stays)[heavy], ends[heavy]
-        starts, ends = np.concatenate([starts, middles]), np.concatenate([middles, ends])
-        starts, ends = starts[starts < ends], ends[starts < ends]
+        halved = heavy.nonzero()[0]
+        middles = lows.searchsorted(_middles(first[halved], level[halved]))
+        # Kept in order of key, which makes the searches several times faster.
+        edges = np.array([(starts + stays)[halved], middles, middles, ends[halved]])
+        starts, ends = edges.T.reshape(-1, 2).T
+        filled = (starts < ends).nonzero()[0]
+        starts, ends = starts[filled], ends[filled]
 
     starts = np.flatnonzero(new_levels >= 0)
     level = new_levels[starts].astype(np.uint8)

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from metrics_core.batches import Pairs, positive_class, sum_by
+from metrics_core.batches import Pairs, positive_class
+from metrics_core.grouping import sum_by
 from metrics_core.summary import CellTable, Floats, Ints, ratio
 
 BINS = 10
@@ -35,9 +36,9 @@ class Calibration(CellTable[Pairs]):
     def _tabulate(self, batch: Pairs) -> tuple[Ints, Floats]:
         pairs = batch.scored
         probabilities = pairs.probabilities(self.classes, self.positive)
-        rows = np.arange(len(pairs))
-        of_truth = probabilities[pairs.actual, rows]
         if self.positive is None:
+            rows = np.arange(len(pairs))
+            of_truth = probabilities[pairs.actual, rows]
             top = probabilities.argmax(axis=0)
             stated, came_true = probabilities[top, rows], pairs.actual == top
             errors = probabilities.copy()
@@ -45,12 +46,14 @@ class Calibration(CellTable[Pairs]):
             squared_error = (errors**2).sum(axis=0)
         else:
             stated, came_true = probabilities[self.positive], pairs.actual == self.positive
+            of_truth = np.where(pairs.actual == 1, probabilities[1], probabilities[0])
             squared_error = (stated - came_true) ** 2
         surprise = -np.log(np.maximum(of_truth, _EPSILON))
 
         bins = np.minimum(stated * BINS, BINS - 1).astype(np.int64)
         terms = np.array([np.ones(len(pairs)), stated, came_true, squared_error, surprise])
-        return np.bincount(bins, minlength=BINS), sum_by(bins, terms * pairs.weight, BINS)
+        terms *= pairs.weight
+        return sum_by(bins, terms, BINS)
 
 
 def brier_score(calibration: Calibration) -> float | None:

@@ -5,7 +5,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from metrics_core.batches import Pairs, W, sum_by
+from metrics_core.batches import Pairs, W
+from metrics_core.grouping import sum_by
 from metrics_core.summary import CellTable, Floats, Ints
 
 
@@ -44,7 +45,6 @@ class Confusion(CellTable[Pairs]):
         return self.classes, self.decisions
 
     def _tabulate(self, batch: Pairs) -> tuple[Ints, Floats]:
-        shape, size = self.counts.shape, self.counts.size
-        cells = batch.cells(*shape)
-        counts = np.bincount(cells, minlength=size)
-        return counts.reshape(shape), sum_by(cells, batch.terms, size).reshape(self.sums.shape)
+        cells = batch.cells(self.classes, self.decisions)
+        counts, sums = sum_by(cells, batch.terms, self.classes * self.decisions)
+        return counts.reshape(self._cells_shape), sums.reshape(self._sums_shape)

@@ -10,6 +10,7 @@ import numpy as np
 
 from metrics_core.batches import Pairs, W, positive_class
 from metrics_core.cost import CostMatrix, expected_cost, squared_costs, weighted_costs
+from metrics_core.grouping import in_groups
 from metrics_core.summary import CellTable, Floats, Ints, ratio
 
 if TYPE_CHECKING:
@@ -42,13 +43,14 @@ class Forecast(CellTable[Pairs]):
     def _tabulate(self, batch: Pairs) -> tuple[Ints, Floats]:
         pairs = batch.scored
         probabilities = pairs.probabilities(self.classes, self.positive)
-        counts = np.bincount(pairs.predicted, minlength=self.decisions)
-        if len(counts) > self.decisions:
+        if pairs.predicted.view(np.uint64).max(initial=0) >= self.decisions:
             raise ValueError(f"a prediction lies outside the {self.decisions} decisions")
-        sums = np.zeros(self.sums.shape)
+        order, counts = in_groups(pairs.predicted, self.decisions)
+        probabilities, terms = probabilities.take(order, axis=1), pairs.terms.take(order, axis=1)
+        sums, ends = np.zeros(self._sums_shape), counts.cumsum()
         for decision in counts.nonzero()[0]:
-            rows = (pairs.predicted == decision).nonzero()[0]
-            sums[decision] = probabilities.take(rows, axis=1) @ pairs.terms.take(rows, axis=1).T
+            rows = slice(ends[decision] - counts[decision], ends[decision])
+            sums[decision] = probabilities[:, rows] @ terms[:, rows].T
         return counts, sums
 
 

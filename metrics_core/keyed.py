@@ -6,7 +6,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from metrics_core.batches import Keyed, sum_by
+from metrics_core.batches import Keyed
+from metrics_core.grouping import distinct, sum_by
 from metrics_core.summary import Columns, Floats, Ints, Summary
 
 
@@ -36,20 +37,24 @@ class KeyedSums(Summary[Keyed]):
         self._group(columns["keys"], columns["counts"], columns["sums"])
 
     def _apply(self, batch: Keyed, sign: int) -> None:
-        places = self._make_room(batch.keys)
-        self.counts = self.counts + sign * np.bincount(places, minlength=len(self.keys))
-        self.sums = self.sums + sign * sum_by(places, batch.terms, len(self.keys))
+        keys, places = distinct(batch.keys)
+        counts, sums = sum_by(places, batch.terms, len(keys))
+        places = self._make_room(keys)
+        self.counts[places] += sign * counts
+        self.sums[places] += sign * sums
         if sign < 0:
             held = self.counts != 0
             self.keys, self.counts, self.sums = self.keys[held], self.counts[held], self.sums[held]
 
     def _make_room(self, keys: Ints) -> Ints:
-        """The place of each key, once those not seen before have been given one."""
+        """The place of each of these sorted keys, once those not seen before have one."""
+        if not len(self.keys):
+            self.keys, self.counts = keys, np.zeros(len(keys), np.int64)
+            self.sums = np.zeros((len(keys), 5))
         places = self.keys.searchsorted(keys)
-        new = keys[self.keys.take(places, mode="clip") != keys] if len(self.keys) else keys
+        new = keys[self.keys.take(places, mode="clip") != keys]
         if not len(new):
             return places
-        new = np.unique(new)
         gaps = self.keys.searchsorted(new)
         self.keys = np.insert(self.keys, gaps, new)
         self.counts = np.insert(self.counts, gaps, 0)
@@ -64,6 +69,6 @@ class KeyedSums(Summary[Keyed]):
         )
 
     def _group(self, keys: Ints, counts: Ints, sums: Floats) -> None:
-        self.keys, places = np.unique(keys, return_inverse=True)
+        self.keys, places = distinct(keys)
         self.counts = np.bincount(places, counts).astype(np.int64)
-        self.sums = sum_by(places, sums.T, len(self.keys))
+        _, self.sums = sum_by(places, sums.T, len(self.keys))

@@ -50,8 +50,8 @@ class ScoreSketch(Summary[Pairs]):
             scores, positive, weight, amount = np.concatenate(batches, axis=1)
             sign = np.repeat(np.array(signs, np.float64), [batch.shape[1] for batch in batches])
             signed = sign * weight
-            terms = [sign, signed, signed * amount, signed * weight]
-            bins = combine([self._bins, Bins.of_scores(scores, positive > 0, terms)])
+            terms = np.array([sign, signed, signed * amount, signed * weight])
+            bins = combine([self._bins, Bins.of_scores(scores, positive, terms)])
             self._bins, self._waiting = repay(bins) if min(signs) < 0 else bins, []
         return self._bins
 

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from evald.errors import EvaldError
+from evald.process import tune_process
 
 
 class _Commands(click.Group):
@@ -29,3 +30,4 @@ class _Commands(click.Group):
 @click.version_option(package_name="evald")
 def main() -> None:
     """What a deployed classifier is costing right now."""
+    tune_process()

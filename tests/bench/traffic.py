@@ -7,7 +7,7 @@ from itertools import zip_longest
 
 import numpy as np
 
-from evald.decode.columns import OUTCOME, Events, name_digest, prediction_dtype
+from evald.decode.columns import NO_LABEL, OUTCOME, Events, name_digest, prediction_dtype
 
 LABEL_LAG = 100_000  # events
 
@@ -57,7 +57,7 @@ def decoded(monitor, arrivals, chance, labelled=True, versions=("v1",), values=(
     rows["id"] = np.frombuffer(chance.bytes(16 * count), "V16")
     rows["arrival"], rows["time"] = arrivals, arrivals - chance.integers(0, 50, count) * 1000
     rows["scores"][:, 0], rows["decision"] = scores, scores >= 0.5
-    rows["weight"], rows["amount"] = 1, amounts
+    rows["weight"], rows["amount"], rows["label"] = 1, amounts, NO_LABEL
     for column, names in [("version", versions), ("slices", values)]:
         digests = np.array([name_digest(name) for name in names], np.uint64)
         rows[column] = chance.choice(digests, rows[column].shape)

@@ -7,6 +7,7 @@ import numpy as np
 from evald.join.changes import Changes
 from evald.state.keyspace import Keyspace
 from evald.summaries.names import POOL, NameTable
+from metrics_core.grouping import distinct
 
 
 class VersionActivity:
@@ -23,16 +24,17 @@ class VersionActivity:
         made, waits = changes.predictions, changes.waits
         codes = self._versions.codes(made.version, made.arrival)
         changed = np.append(codes, self._versions.codes(waits.version, waits.arrival))
-        distinct, which = np.unique(changed, return_inverse=True)
+        found, which = distinct(changed)
         net = np.bincount(which, np.append(np.ones(len(made)), waits.sign)).astype(int)
-        self.waiting.update(dict(zip(distinct.tolist(), net.tolist(), strict=True)))
+        self.waiting.update(dict(zip(found.tolist(), net.tolist(), strict=True)))
         self.waiting = +self.waiting
         if len(made):
             self._latest = int(codes[-1])
-            is_shadow = np.zeros(len(distinct), bool)
+            is_shadow = np.full(len(found), -1, np.int8)
             is_shadow[which[: len(made)]] = made.shadow  # of repeats, the last assignment stands
-            ran = np.unique(which[: len(made)])
-            self.is_shadow.update(zip(distinct[ran].tolist(), is_shadow[ran].tolist(), strict=True))
+            ran = is_shadow >= 0
+            flags = (is_shadow[ran] > 0).tolist()
+            self.is_shadow.update(zip(found[ran].tolist(), flags, strict=True))
 
     def active(self) -> set[int]:
         """Those with a prediction waiting, and the latest, so that silence reads as zeros."""

@@ -47,17 +47,15 @@ class ScoreAgreement(Summary[Predicted]):
         monitor, width = self._monitor, self.counts.shape[1]
         usable = ~batch.implied & (batch.decision < len(monitor.classes))
         usable &= ~np.isnan(batch.scores[:, 0])
-        decision, scores = batch.decision[usable], batch.scores[usable]
+        rows = slice(None) if usable.all() else usable.nonzero()[0]
+        decision, scores = batch.decision[rows], batch.scores[rows]
         if monitor.positive_index is None:
             top = scores.argmax(axis=1)
-            parts = [decision, top, top[top == decision]]
+            places = np.concatenate([decision, top + width, top[top == decision] + 2 * width])
         else:
-            bins, is_positive = (
-                score_bins(spread(scores[:, 0], monitor)),
-                decision == monitor.positive_index,
-            )
-            parts = [bins[~is_positive], bins[is_positive]]
-        self.counts += sign * np.array([np.bincount(part, minlength=width) for part in parts])
+            is_positive = decision == monitor.positive_index
+            places = score_bins(spread(scores[:, 0], monitor)) + width * is_positive
+        self.counts += sign * np.bincount(places, minlength=self.counts.size).reshape(-1, width)
 
     def _fill(self, parts: Sequence[Self]) -> None:
         for part in parts:

@@ -96,8 +96,11 @@ class CellSums(Summary[Paired]):
     def _apply(self, batch: Paired, sign: int) -> None:
         if sign < 0:
             self._regroup()
-        fields = (batch.shadow, batch.censoring, batch.served_decision + 1, batch.actual)
-        keys = np.ravel_multi_index((self._group(batch), *fields, batch.decision), _KEY)
+        fields: list[Any] = [batch.shadow, batch.censoring, batch.served_decision + 1, batch.actual]
+        keys = self._group(batch).astype(np.int64)
+        for field, size in zip((*fields, batch.decision), _KEY[1:], strict=True):
+            keys *= size  # several times faster than np.ravel_multi_index
+            keys += field
         self._sums._apply(Keyed(keys, batch.weight, batch.amount), sign)
 
     def _fill(self, parts: Sequence[Self]) -> None:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from evald.state.keyspace import Keyspace
 from evald.times import DAY, NO_TIME
+from metrics_core.grouping import distinct
 
 POOL = 0
 POOL_NAME = "(other)"
@@ -57,13 +58,13 @@ class NameTable:
 
     def admit(self, digests: Digests, arrivals: Ints, names: Mapping[int, str]) -> None:
         """Takes note of predictions, in order of arrival."""
-        distinct, which, counts = np.unique(digests, return_inverse=True, return_counts=True)
-        members = [self._members.get(digest) for digest in distinct.tolist()]
+        found, which = distinct(digests)
+        members = [self._members.get(digest) for digest in found.tolist()]
         known = [member for member in members if member is not None]
         if len(known) < len(members):
             self._admit_in_turn(digests.tolist(), arrivals.tolist(), names)
             return
-        latest = np.empty(len(known), np.int64)
+        latest, counts = np.empty(len(known), np.int64), np.bincount(which)
         latest[which] = arrivals  # of repeated indexes, the last assignment stands
         for member, seen, count in zip(known, latest.tolist(), counts.tolist(), strict=True):
             member.last_seen = seen
@@ -73,9 +74,12 @@ class NameTable:
         """For predictions that arrived then. Each keeps its code until that is pooled."""
         if not self._members:
             return np.full(len(digests), POOL)
-        place = self._digests.searchsorted(digests).clip(max=len(self._digests) - 1)
-        is_member = (self._digests[place] == digests) & (arrivals >= self._since[place])
-        return np.where(is_member, self._codes[place], POOL)
+        found, which = distinct(digests)
+        place = np.minimum(self._digests.searchsorted(found), len(self._digests) - 1)
+        codes = np.where(self._digests[place] == found, self._codes[place], POOL).take(which)
+        if (since := self._since[place]).max(initial=NO_TIME) > NO_TIME:
+            codes[arrivals < since.take(which)] = POOL
+        return codes
 
     def unless_pooled(self, digests: Digests, arrivals: Ints) -> Digests:
         """With 0 for each prediction that was pooled on its arrival. That never changes."""

@@ -29,7 +29,7 @@ from evald.summaries.scorecard import Scorecard
 from evald.summaries.volume import UNLABELLED, PredictionCounts
 from evald.summaries.windows.grid import WindowGrid
 from evald.summaries.windows.latest import CountWindow
-from evald.summaries.windows.window import S
+from evald.summaries.windows.window import S, sorted_by
 from evald.times import DAY, MINUTE, NO_TIME
 
 _Rows = TypeVar("_Rows", bound=Predicted)
@@ -182,7 +182,11 @@ class Summaries:
         )
 
     def _add_to_windows(self, changes: Changes) -> None:
-        pairs, reports, clock = changes.pairs, changes.reports, self.clock
+        def by_version(rows: Paired) -> Paired:
+            """Once, for all the grids."""
+            return sorted_by(rows.version, rows)[1]
+
+        pairs, reports, clock = by_version(changes.pairs), changes.reports, self.clock
         # Without the slices, stored pairs do not depend on which the config lists.
         self.scorecards.apply(replace(pairs, slices=pairs.slices[:, :0]), clock)
         for column, grid in enumerate(self.slices):
@@ -196,11 +200,12 @@ class Summaries:
                     replace(scored, slices=scored.slices[:, [column]], decision=steps), clock
                 )
 
-        made = Paired.unlabelled(changes.predictions)
+        made = by_version(Paired.unlabelled(changes.predictions))
         for column, grid in enumerate(self.slice_volumes):
             grid.apply(replace(made, slices=made.slices[:, [column]]), clock)
         self.volumes.apply(replace(made, actual=made.actual + UNLABELLED), clock)
-        self.volumes.apply(replace(reports, date=reports.arrival), clock)  # with its prediction
+        labelled = pairs if reports is changes.pairs else reports
+        self.volumes.apply(replace(labelled, date=labelled.arrival), clock)  # with its prediction
 
         of_all_versions = replace(reports, version=np.full(len(reports), POOL))
         self.delays.apply(of_all_versions.where(reports.arrival != NO_TIME), clock)

@@ -48,9 +48,10 @@ class PredictionCounts(Summary[Paired]):
 
     def _apply(self, batch: Paired, sign: int) -> None:
         is_prediction, decisions = batch.actual == UNLABELLED, len(self.made)
-        self.made += sign * np.bincount(batch.decision[is_prediction], minlength=decisions)
-        self.labelled += sign * np.bincount(batch.decision[~is_prediction], minlength=decisions)
-        if not is_prediction.any():
+        counts = np.bincount(batch.decision + decisions * is_prediction, minlength=2 * decisions)
+        self.labelled += sign * counts[:decisions]
+        self.made += sign * counts[decisions:]
+        if not counts[decisions:].any():
             return
         self.agreement._apply(new := batch.where(is_prediction), sign)
         if self._monitor.score_type == "probability":

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from evald.join.changes import Ints
 from evald.summaries.history.scales import NO_SCORE
 from evald.summaries.history.sums import Sums, grouped, groups, select, size
 from evald.summaries.history.tables import FOR_PERIODS, HistoryTable
@@ -12,6 +13,7 @@ _SKETCHES_OF_A_BUCKET = 32
 _DETAILS = ("value", "octave", "bin", "version")  # in the order in which they are given up
 _DETAILS_OF_PERIODS = ("version", "value")
 _LEVELS = 64
+_STEP_BITS = 41  # with its sign: the greatest spread is that of the greatest float, 710
 
 
 def merged(table: HistoryTable, rows: Sums, most_steps: int) -> Sums:
@@ -24,20 +26,13 @@ def merged(table: HistoryTable, rows: Sums, most_steps: int) -> Sums:
         levels = np.zeros(sketch.max() + 1, np.int64)
         np.maximum.at(levels, sketch, rows["level"])
         rows = _coarsened(rows, levels[sketch] - rows["level"])
-    rows = grouped(rows, keys, sums)
-    if size(rows) <= most_steps:
-        return rows
-
-    # Two neighbours fall together once the highest bit in which they differ is shifted out.
-    sketch, examples = groups([rows[name] for name in keys[:-2]])
-    steps, are_neighbours = rows["step"], sketch[1:] == sketch[:-1]
-    differences = (steps[1:] ^ steps[:-1])[are_neighbours]
-    bits = np.where(differences < 0, _LEVELS - 1, np.frexp(differences)[1])
-    places = sketch[1:][are_neighbours] * _LEVELS + bits
-    vanishing = np.bincount(places, minlength=len(examples) * _LEVELS).reshape(-1, _LEVELS)
-    left = np.bincount(sketch)[:, None] - vanishing.cumsum(axis=1)
-    shifts = (left <= most_steps).argmax(axis=1)
-    return grouped(_coarsened(rows, shifts[sketch]), keys, sums) if shifts.any() else rows
+    if (is_crowded := np.bincount(sketch) > most_steps).any():
+        shifts = np.zeros(len(is_crowded), np.int64)
+        crowded = select({"sketch": sketch, "step": rows["step"]}, is_crowded[sketch])
+        numbers = (is_crowded.cumsum() - 1)[crowded["sketch"]]
+        shifts[is_crowded] = _shifts(numbers, crowded["step"], most_steps)
+        rows = _coarsened(rows, shifts[sketch])
+    return grouped(rows, keys, sums)
 
 
 def capped(table: HistoryTable, rows: Sums, most_steps: int) -> Sums:
@@ -75,6 +70,20 @@ def without_cancelled(rows: Sums, most_steps: int) -> Sums:
 
 def _most_rows(rows: Sums, most_steps: int) -> int:
     return _SKETCHES_OF_A_BUCKET * most_steps if "step" in rows else ROWS_OF_A_BUCKET
+
+
+def _shifts(sketch: Ints, steps: Ints, most_steps: int) -> Ints:
+    """For each sketch, the fewest bits to shift out of its steps so that enough fall together.
+
+    Two neighbours do once the highest bit in which they differ has gone.
+    """
+    ordered = np.sort((sketch << _STEP_BITS) + (steps + 2 ** (_STEP_BITS - 1)))
+    # The first of a sketch differs in a higher bit than any step has, so it is always left.
+    bits = np.frexp(ordered ^ np.append(2**62, ordered[:-1]))[1]
+    places = (ordered >> _STEP_BITS) * _LEVELS + np.minimum(bits, _LEVELS - 1)
+    vanishing = np.bincount(places, minlength=(sketch.max() + 1) * _LEVELS).reshape(-1, _LEVELS)
+    left = vanishing.sum(axis=1, keepdims=True) - vanishing.cumsum(axis=1)
+    return np.asarray((left <= most_steps).argmax(axis=1))
 
 
 def _coarsened(rows: Sums, shifts: np.typing.NDArray[np.integer]) -> Sums:

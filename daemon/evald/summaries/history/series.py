@@ -32,15 +32,18 @@ class Series:
         self._empty = empty
         self._keyspace = keyspace
         self._pages = set(keyspace.get("pages", []))
-        self._recent: Sums = self._load("recent")
+        self._recent_parts = [self._load("recent")]  # the first is merged
+        self._recent_rows = size(self._recent_parts[0])
+        self._is_recent_saved = True
         self._unsaved: dict[str, Sums] = {}
 
     def add(self, rows: Sums) -> Sums:
-        """Rows whose `bucket` is a number at this width. Returns them merged."""
-        rows = self._merged(rows)
-        self._unsaved["recent"] = self._recent = (
-            self._merged(stacked([self._recent, rows])) if size(self._recent) else rows
-        )
+        """Rows whose `bucket` is a number at this width. Returns them, merged if they are many."""
+        if size(rows) > _RECENT_ROWS:
+            rows = self._merged(rows)
+        self._recent_parts.append({name: rows[name] for name in self._empty})
+        self._recent_rows += size(rows)
+        self._is_recent_saved = False
         return rows
 
     def read(self, first: int, end: int) -> Sums:
@@ -66,7 +69,7 @@ class Series:
         """Drops the buckets before this one, and moves the recent rows to their pages if due."""
         for number in [n for n in self._pages if n < first // self._page_size]:
             self._put_page(number, self._empty)
-        if size(self._recent) <= _RECENT_ROWS:
+        if self._recent_rows <= _RECENT_ROWS or size(self._recent) <= _RECENT_ROWS:
             return
         recent = _between(self._recent, first, np.iinfo(np.int64).max)
         for number in np.unique(recent["bucket"] // self._page_size).tolist():
@@ -79,9 +82,11 @@ class Series:
             own = capped(self._table, own, self.tier.most_steps)
             before, after = select(page, slice(low)), select(page, slice(high, None))
             self._put_page(number, stacked([before, own, after]))
-        self._unsaved["recent"] = self._recent = self._empty
+        self._recent_parts, self._recent_rows, self._is_recent_saved = [self._empty], 0, False
 
     def save(self) -> None:
+        if not self._is_recent_saved:
+            self._unsaved["recent"], self._is_recent_saved = self._recent, True
         for name, rows in self._unsaved.items():
             if size(rows):
                 self._keyspace.put(name, {key: _narrowed(column) for key, column in rows.items()})
@@ -90,6 +95,14 @@ class Series:
         if self._unsaved.keys() - {"recent"}:
             self._keyspace.put("pages", sorted(self._pages))
         self._unsaved.clear()
+
+    @property
+    def _recent(self) -> Sums:
+        """A merge of few rows costs as much as one of hundreds, so it waits until it is needed."""
+        if len(self._recent_parts) > 1:
+            self._recent_parts = [self._merged(stacked(self._recent_parts))]
+            self._recent_rows = size(self._recent_parts[0])
+        return self._recent_parts[0]
 
     def _merged(self, rows: Sums) -> Sums:
         return merged(self._table, rows, self.tier.most_steps)

@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from metrics_core.grouping import distinct, in_groups
+
 Sums = dict[str, NDArray[Any]]
 
 _WIDEST_KEY = 2**62
+_RADIX_SORTED = 2**16 - 1
 
 
 def size(rows: Sums) -> int:
@@ -37,13 +40,25 @@ def grouped(rows: Sums, keys: Sequence[str], sums: Sequence[str]) -> Sums:
     """
     if not size(rows):
         return {name: rows[name] for name in (*keys, *sums)}
-    group, examples = groups([rows[name] for name in keys])
-    totals = {name: np.bincount(group, rows[name]).astype(rows[name].dtype) for name in sums}
+    group, count = _numbered([rows[name] for name in keys])
+    order, sizes = in_groups(group, count)
+    sizes = sizes[sizes > 0]
+    starts = sizes.cumsum() - sizes
+    totals = {name: np.add.reduceat(rows[name].take(order), starts) for name in sums}
+    examples = order[starts]
     return {name: rows[name][examples] for name in keys} | totals
 
 
 def groups(keys: Sequence[NDArray[Any]]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """The number of each row's group, in the order of the keys, and one row of each group."""
+    found, group = distinct(_numbered(keys)[0])
+    examples = np.empty(len(found), np.intp)
+    examples[group] = np.arange(len(group))
+    return group, examples
+
+
+def _numbered(keys: Sequence[NDArray[Any]]) -> tuple[NDArray[np.int64], int]:
+    """A number for each row that rises with its keys, and a bound on them. Some may go unused."""
     count = len(keys[0])
     code, span = np.zeros(count, np.int64), 1
     for key in keys:
@@ -51,15 +66,15 @@ def groups(keys: Sequence[NDArray[Any]]) -> tuple[NDArray[np.intp], NDArray[np.i
         if low == high:
             continue
         if key.dtype == np.uint64 or span * (high - low + 1) > _WIDEST_KEY:
-            key, low = np.unique(key, return_inverse=True)[1], 0
-            high = int(key.max())
+            found, key = distinct(key)
+            low, high = 0, len(found) - 1
         if span * (high - low + 1) > _WIDEST_KEY:
-            code, span = np.unique(code, return_inverse=True)[1], count
-        code, span = code * (high - low + 1) + key - low, span * (high - low + 1)
-    if span <= 4 * count:  # counting is several times faster than sorting
-        group = (np.bincount(code) > 0).cumsum()[code] - 1
-    else:
-        group = np.unique(code, return_inverse=True)[1]
-    examples = np.empty(int(group.max()) + 1, np.intp)
-    examples[group] = np.arange(count)
-    return group, examples
+            found, code = distinct(code)
+            span = len(found)
+        code *= high - low + 1
+        code += key - low if low else key
+        span *= high - low + 1
+    if span > min(4 * count, _RADIX_SORTED):
+        found, code = distinct(code)
+        span = len(found)
+    return code, span

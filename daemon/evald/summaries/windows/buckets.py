@@ -6,7 +6,7 @@ from typing import Generic
 
 from evald.join.changes import Ints, Paired
 from evald.state.keyspace import Keyspace
-from evald.summaries.windows.window import S
+from evald.summaries.windows.window import S, split_by
 
 # Merges of aligned blocks are remembered, so a change to one bucket costs 16 merges, not 60.
 _BLOCK = 8
@@ -30,13 +30,15 @@ class Buckets(Generic[S]):
         return sorted(self._held)
 
     def apply(self, numbers: Ints, rows: Paired) -> None:
-        for number, part in rows.grouped(numbers):
+        has_take_backs = rows.sign.min(initial=1) < 0
+        for number, part in split_by(numbers, rows):
             bucket = self._held[number] if number in self._held else self._open()
-            taken_back = part.sign < 0
-            if not taken_back.all():  # first, since a batch may take back what it adds
-                bucket.add(part.where(~taken_back))
-            if taken_back.any():
+            if has_take_backs and (taken_back := part.sign < 0).any():
+                if not taken_back.all():  # first, since a batch may take back what it adds
+                    bucket.add(part.where(~taken_back))
                 bucket.take_back(part.where(taken_back))
+            else:
+                bucket.add(part)
             self._set(number, bucket)
 
     def put(self, number: int, summary: S) -> None:

@@ -10,7 +10,7 @@ from evald.summaries.names import POOL, NameTable
 from evald.summaries.windows.growing import GrowingWindow
 from evald.summaries.windows.latest import CountWindow
 from evald.summaries.windows.sliding import SlidingWindow
-from evald.summaries.windows.window import S, WindowedSummary
+from evald.summaries.windows.window import S, WindowedSummary, split_by
 from evald.times import NO_TIME
 
 
@@ -42,7 +42,7 @@ class WindowGrid(Generic[S]):
 
     def apply(self, rows: Paired, clock: int) -> None:
         self.advance(clock)  # so that no work goes into buckets that have already passed
-        for version, part in rows.grouped(rows.version):
+        for version, part in split_by(rows.version, rows):
             for shape, window in self._row(version).items():
                 window.apply(part.where(part.date >= self._starts[shape]))
 

@@ -1,9 +1,14 @@
 """What a window is, whatever it holds and however it moves."""
 
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import Protocol, Self, TypeVar
 
-from evald.join.changes import Paired
+import numpy as np
+
+from evald.join.changes import Ints, Paired
 from metrics_core import Summary
+from metrics_core.grouping import distinct, in_groups
 
 S = TypeVar("S", bound=Summary[Paired])
 _Held = TypeVar("_Held", bound=Summary[Paired], covariant=True)
@@ -31,3 +36,23 @@ class WindowedSummary(Protocol[_Held]):
         """Takes over all that the other holds, and leaves it empty."""
 
     def save(self) -> None: ...
+
+
+def sorted_by(keys: Ints, rows: Paired) -> tuple[Ints, Paired]:
+    """The keys and their rows. Rows with equal keys stay in order."""
+    if (keys[1:] >= keys[:-1]).all():
+        return keys, rows
+    found, places = distinct(keys)
+    order, _ = in_groups(places, len(found))
+    return keys[order], rows[order]
+
+
+def split_by(keys: Ints, rows: Paired) -> Iterator[tuple[int, Paired]]:
+    """The rows of each key. Nothing is copied if they are in order of key, as they mostly are."""
+    keys, rows = sorted_by(keys, rows)
+    if len(keys) and keys[0] == keys[-1]:
+        yield int(keys[0]), rows
+    elif len(keys):
+        starts = np.flatnonzero(keys[1:] != keys[:-1]) + 1
+        for start, end in pairwise([0, *starts.tolist(), len(keys)]):
+            yield int(keys[start]), rows[start:end]

@@ -1,0 +1,57 @@
+"""Finding the groups of rows, and adding up each. Most of the time of every summary goes here."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from metrics_core.summary import Floats, Ints
+
+_FEW_KEYS = 1000  # are sorted sooner than a table is set up
+_SLOT_BITS = 16
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # of Fibonacci hashing
+
+
+def distinct(keys: NDArray[Any]) -> tuple[NDArray[Any], Ints]:
+    """As `np.unique` with `return_inverse`, for integers. It sorts them only if they are diverse.
+
+    >>> [each.tolist() for each in distinct(np.array([7, 3, 7]))]
+    [[3, 7], [1, 0, 1]]
+    """
+    if not len(keys) or (keys == keys[0]).all():
+        return keys[:1].copy(), np.zeros(len(keys), np.int64)
+    if len(keys) > _FEW_KEYS:
+        slots = _slots(keys)
+        table = np.empty(2**_SLOT_BITS, keys.dtype)
+        table[slots] = keys
+        if (table.take(slots) == keys).all():  # no two keys share a slot
+            is_used = np.zeros(len(table), bool)
+            is_used[slots] = True
+            found, places = np.sort(table[is_used.nonzero()]), np.empty(len(table), np.int64)
+            places[_slots(found)] = np.arange(len(found))
+            return found, places.take(slots)
+    return np.unique(keys, return_inverse=True)
+
+
+def in_groups(groups: Ints, size: int) -> tuple[Ints, Ints]:
+    """An order of the rows that keeps each group together, and the number of rows of each."""
+    narrow = groups.astype(np.min_scalar_type(size))  # up to 16 bits, NumPy sorts by radix
+    return narrow.argsort(kind="stable"), np.bincount(groups, minlength=size)
+
+
+def sum_by(groups: Ints, terms: Floats, size: int) -> tuple[Ints, Floats]:
+    """Each group's count, and its sums of terms of shape (sums, rows), with shape (size, sums).
+
+    Runs are added up twice as fast as `np.bincount` adds, where each row waits for the last.
+    """
+    order, counts = in_groups(groups, size)
+    filled, sums = counts.nonzero()[0], np.zeros((size, len(terms)))
+    starts = (counts.cumsum() - counts)[filled]
+    sums[filled] = np.add.reduceat(terms.take(order, axis=1), starts, axis=1).T
+    return counts, sums
+
+
+def _slots(keys: NDArray[Any]) -> Ints:
+    slots = keys.astype(np.uint64, copy=False) * _GOLDEN_RATIO
+    slots >>= 64 - _SLOT_BITS
+    return slots.view(np.int64)

@@ -1,0 +1,64 @@
+"""The quick ways to group rows agree with the plain ones."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from evald.summaries.history.bounds import merged
+from evald.summaries.history.sums import grouped
+from evald.summaries.history.tables import RANKS
+from metrics_core.grouping import distinct, sum_by
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+@pytest.mark.parametrize("kinds", [1, 2, 30, 300, 5000])
+@pytest.mark.parametrize("rows", [0, 1, 50, 4000])
+def test_distinct_keys_are_numpys(rows, kinds, dtype):
+    chance = np.random.default_rng([rows, kinds])
+    keys = chance.choice(np.frombuffer(chance.bytes(8 * kinds), dtype), rows)
+    for ours, theirs in zip(distinct(keys), np.unique(keys, return_inverse=True), strict=True):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+@pytest.mark.parametrize("size", [1, 4, 256, 70_000])
+@pytest.mark.parametrize("rows", [0, 1, 3000])
+def test_sums_by_group_are_bincounts(rows, size):
+    chance = np.random.default_rng([rows, size])
+    groups, terms = chance.integers(0, size, rows), chance.random((3, rows))
+    counts, sums = sum_by(groups, terms, size)
+    assert counts.tolist() == np.bincount(groups, minlength=size).tolist()
+    np.testing.assert_allclose(sums.T, [np.bincount(groups, term, size) for term in terms])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_grouped_table_is_a_sorted_counter(seed):
+    chance = np.random.default_rng(seed)
+    count = int(chance.choice([1, 40, 3000]))
+
+    def column():
+        widest = int(chance.choice([1, 3, 1000, 2**40, 2**62]))
+        values = chance.integers(-widest, widest, chance.choice([1, 5, 500]))
+        return chance.choice(values, count).astype(chance.choice(["i8", "u8", "?"]))
+
+    keys = {name: column() for name in "abcd"}
+    table = grouped(keys | {"count": np.ones(count, int)}, "abcd", ["count"])
+    *found, counts = (each.tolist() for each in table.values())
+    expected = Counter(zip(*(key.tolist() for key in keys.values()), strict=True))
+    assert list(zip(zip(*found, strict=True), counts, strict=True)) == sorted(expected.items())
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_sketch_of_the_history_is_coarsened_no_more_than_it_must_be(seed):
+    chance, table, most = np.random.default_rng(seed), RANKS["label"], 16
+    buckets = chance.geometric(0.4, 600)
+    steps = (chance.uniform(-710, 710, 600) * 2.0 ** chance.integers(-5, 31)).astype(int)
+    rows = dict.fromkeys(table.keys, np.zeros(600, int)) | {"bucket": buckets, "step": steps}
+    rows = merged(table, rows | dict.fromkeys(("count", *table.sums), np.ones(600, int)), most)
+    for bucket in set(buckets):
+        own, found = steps[buckets == bucket], rows["bucket"] == bucket
+        level = next(level for level in range(64) if len(set(own >> level)) <= most)
+        assert set(rows["level"][found]) == {level}
+        assert dict(zip(rows["step"][found], rows["count"][found], strict=True)) == Counter(
+            own >> level
+        )
