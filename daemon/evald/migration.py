@@ -138,7 +138,8 @@ class _Entries:
         for entry in entries:
             rows = list(self._layout.split(entry))
             outcome = rows.pop() if rows[-1].startswith(_TAG) else b""
-            journal.predicted += rows
+            for row in rows:
+                journal.predict(row)
             for row in rows if outcome else ():
                 journal.pair(row, outcome)
         # One step stands for them all, as the history does not ask when it was taken.

@@ -118,7 +118,7 @@ def test_one_id_holds_only_so_many_versions():
 def test_nothing_stays_in_the_store_once_every_wait_has_ended():
     rig = Rig(windows=["1m"]).send(*(prediction(n, n) for n in range(50)))
     rig.send(*(outcome(60 + n, 25 + n) for n in range(50))).send(until=2 * HOUR).checkpoint()
-    assert not list(rig.store.scan(b"monitor/test/join/ids/"))
+    assert not rig.held_ids()
     assert not list(rig.store.scan(b"monitor/test/join/expiry/0"))
 
 

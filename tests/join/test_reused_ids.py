@@ -95,7 +95,7 @@ def test_join_latest_gives_each_label_to_its_month(wait):
         rig.send(event)
     assert cells(rig) == truth(rows)
     assert fates(rig.figures(), "outcomes") == {"paired": 60}
-    assert not list(rig.send(until=500 * DAY).checkpoint().store.scan(b"monitor/test/join/ids/"))
+    assert not rig.send(until=500 * DAY).held_ids()
 
 
 @pytest.mark.parametrize("seed", range(25))

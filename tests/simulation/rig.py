@@ -3,12 +3,14 @@
 import json
 from dataclasses import dataclass, field
 from itertools import groupby
+from unittest.mock import patch
 
 from evald.config.monitor import Monitor
 from evald.decode.columns import Events
 from evald.decode.decoder import Decoder
 from evald.pipeline import Pipeline
 from evald.records import Records
+from evald.state import id_table
 from evald.state.keyspace import Keyspace
 from evald.state.store import MemoryStore
 from evald.times import SECOND
@@ -101,6 +103,12 @@ class Rig:
 
     def restart(self, **edits):
         return self.checkpoint().crash(**edits)
+
+    def held_ids(self):
+        """The join's entries, by key, once all have gone to the store."""
+        with patch.object(id_table, "MOST_LOGGED", 1):
+            self.checkpoint()
+        return dict(self.store.scan(b"monitor/test/join/ids/"))
 
     def decode(self, events):
         parts = [Events.none(self.monitor)]

@@ -6,14 +6,16 @@ wrongly. Then all is calm, and the figures must be those of the naive model.
 """
 
 import random
+from contextlib import contextmanager
 from dataclasses import replace
 from unittest.mock import patch
 
 from evald.clock import SteadyClock
 from evald.decode.columns import Events
-from evald.join import join
+from evald.join import join, plain
 from evald.join.align import Aligner
 from evald.records import Records
+from evald.state import id_table
 from evald.times import DAY, NO_TIME, SECOND
 from tests.simulation import reference, scenario
 from tests.simulation.rig import PREDICTIONS, Event, Rig, instant
@@ -23,6 +25,17 @@ PARTITIONS = {0: 2, 1: 3, 2: 1}  # by source
 
 class CrashError(Exception):
     pass
+
+
+@contextmanager
+def small_bounds(chance):
+    """So that a few events meet what otherwise takes millions."""
+    with (
+        patch.object(join, "STRIDE", chance.choice([3, 20, 20_000])),
+        patch.object(plain, "LEAST_STEPS", chance.choice([1, 24])),
+        patch.object(id_table, "MOST_LOGGED", chance.choice([1, 3, 100])),
+    ):
+        yield
 
 
 class World:
@@ -67,7 +80,7 @@ class World:
 
     def run(self):
         self._start()
-        with patch.object(join, "STRIDE", self.chance.choice([3, 20, 20_000])):
+        with small_bounds(self.chance):
             while self.wall < self.scenario.clock:
                 self.wall = min(self.wall + self.chance.choice([1, 20, 150]), self.scenario.clock)
                 self.step = self.chance.choices([0, 365 * DAY, -DAY], [8, 1, 1])[0]

@@ -42,8 +42,8 @@ class Entry:
             else:
                 self._occasions[-1].load(row)
 
-    def pack(self) -> bytes | None:
-        return _SEPARATOR.join(filter(None, map(Occasion.pack, self._occasions))) or None
+    def pack(self) -> bytes:
+        return _SEPARATOR.join(filter(None, map(Occasion.pack, self._occasions)))
 
     def predict(self, row: bytes) -> None:
         for occasion, held in self._of_version(row):

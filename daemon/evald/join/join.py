@@ -4,21 +4,22 @@ Any split of the same events into batches gives the same changes in the same ord
 """
 
 from collections.abc import Iterator, Mapping
-from itertools import filterfalse
 
 import numpy as np
 
 from evald.config.monitor import Monitor
 from evald.decode.columns import Events, Rows
-from evald.join.changes import Changes
+from evald.join.changes import Changes, Ints
 from evald.join.entry import LatestEntry, entry_type
 from evald.join.expiry import ExpiryQueue
 from evald.join.id_texts import IdTexts
 from evald.join.intake import Arrivals, held_outcomes, held_predictions
 from evald.join.journal import Journal
 from evald.join.labels import resolve_labels
+from evald.join.plain import PlainSteps
 from evald.join.rows import HELD_OUTCOME, Layout, slice_column
-from evald.join.steps import AMEND, EXPIRE, LABEL, PREDICT, PREDICT_AND_LABEL, Steps
+from evald.join.steps import AMEND, EXPIRE, LABEL, Steps
+from evald.state.id_table import IdTable
 from evald.state.keyspace import Keyspace
 from evald.times import NO_TIME
 
@@ -35,9 +36,9 @@ class Join:
         self._ids = ids and IdTexts(monitor, ids)
         self._keyspace = keyspace
         self._monitor = monitor
-        self._entries = keyspace.under("ids")
         self._wait = monitor.wait or _FOR_EVER
         self._layout = Layout(monitor, keyspace)
+        self._entries = IdTable(keyspace, self._layout.pair.itemsize)
         self._queue = ExpiryQueue(keyspace.under("expiry"))
         self.clock: int = keyspace.get("clock", NO_TIME)  # up to which events have been taken in
         self.watermark: int = keyspace.get("watermark", self.clock)  # up to which waits end
@@ -86,6 +87,7 @@ class Join:
             self._keyspace.update(
                 name, {key: column.tobytes() for key, column in vars(ahead).items()}
             )
+        self._entries.save()
         self._queue.save()
         if self._ids:
             self._ids.save([*self._predictions.ids.tolist(), *self._outcomes.ids.tolist()])
@@ -105,13 +107,14 @@ class Join:
         deadlines = np.maximum(due["arrival"] + self._wait, self._reached)
         self._reached = until
         steps = Steps(predictions, outcomes, due, deadlines, self._layout)
-        journal = self._take(steps)
+        slots = self._entries.slots(steps.ids)
+        journal = self._take(steps, slots)
         if not self._ids:
             return resolve_labels(journal, steps, self._monitor, self._names, until)
         self._ids.hold(predictions.ids.tolist())
         changes = resolve_labels(journal, steps, self._monitor, self._names, until, self._ids)
-        entries, prefix = self._entries.staged, self._entries.prefix
-        self._ids.release(d for d in due["id"].tolist() if not entries[prefix + d])
+        is_gone = (steps.kinds == EXPIRE) & (self._entries.sizes(slots) == 0)
+        self._ids.release(steps.ids[is_gone].tolist())
         return changes
 
     def _due(self, clock: int, most: int) -> Rows:
@@ -125,49 +128,20 @@ class Join:
         order = order[arrivals[order] != NO_TIME]
         self._queue.push(arrivals[order], np.concatenate([predictions.ids, outcomes.ids])[order])
 
-    def _take(self, steps: Steps) -> Journal:
-        keys = steps.keys(self._entries.prefix)
-        entries = self._fetch(keys)
-        journal = Journal()
-        layout, rules = self._layout, entry_type(self._monitor)
-        # The size and first byte of an entry that any label simply completes.
-        lone_size = 0 if rules is LatestEntry else layout.prediction.itemsize
-        number, first_labels = layout.number, 0
-        for step, (kind, key, load) in enumerate(zip(steps.kinds, keys, steps.loads, strict=True)):
-            stored = entries.get(key)
-            # Nearly all steps are one of these three, which do as Entry would without building one.
-            if kind == PREDICT and not stored:
-                entries[key] = load
-                journal.predicted.append(load)
-            elif kind == LABEL and stored and len(stored) == lone_size and stored[0] == number:
-                entries[key] = pair = stored + load
-                journal.paired.append(pair)
-                journal.paired_steps.append(step)
-                first_labels += 1
-            elif kind == PREDICT_AND_LABEL and not stored:
-                entries[key] = load
-                journal.predicted.append(load[:lone_size])
-                journal.paired.append(load)
-                journal.paired_steps.append(step)
-                first_labels += 1
+    def _take(self, steps: Steps, slots: Ints) -> Journal:
+        journal, entries, rules = Journal(), self._entries, entry_type(self._monitor)
+        left = PlainSteps(steps, slots, entries, journal, rules is not LatestEntry).take()
+        columns = (left.tolist(), steps.kinds[left].tolist(), slots[left].tolist())
+        for journal.step, kind, slot, load in zip(*columns, steps.plain_loads(left), strict=True):
+            entry = rules(entries[slot], self._layout, journal)
+            if kind == EXPIRE:
+                entry.expire(load)
+            elif kind in (LABEL, AMEND):
+                entry.label(load, is_appeal=kind == AMEND)
             else:
-                journal.step = step
-                entry = rules(stored or b"", layout, journal)
-                if kind == EXPIRE:
-                    entry.expire(load)
-                elif kind in (LABEL, AMEND):
-                    entry.label(load, is_appeal=kind == AMEND)
-                else:
-                    entry.predict(load)
-                entries[key] = entry.pack()
-        journal.fates["outcomes", "paired"] += first_labels
+                entry.predict(load)
+            entries[slot] = entry.pack()
         return journal
-
-    def _fetch(self, keys: list[bytes]) -> dict[bytes, bytes | None]:
-        """The staged writes are the join's cache: an id is written once for each checkpoint."""
-        staged = self._entries.staged
-        staged.update(self._entries.store.find(filterfalse(staged.__contains__, keys)))
-        return staged
 
     def _load(self, name: str, dtype: np.dtype[np.void]) -> Arrivals:
         """Events that a checkpoint between two strides left to be applied."""

@@ -22,7 +22,7 @@ from evald.join.changes import (
     Waits,
 )
 from evald.join.id_texts import IdTexts
-from evald.join.journal import Journal
+from evald.join.journal import Journal, Notes
 from evald.join.rows import Served, slice_column
 from evald.join.steps import Steps
 
@@ -47,10 +47,10 @@ def resolve_labels(
     clock: int,
     ids: IdTexts | None = None,
 ) -> Changes:
-    rows = np.frombuffer(b"".join(journal.predicted), steps.layout.prediction)
+    rows, _ = journal.predicted.in_order(steps.layout.prediction)
     predictions = _predicted(rows, monitor).where(~rows["in_sample"])
-    labelled = _met(journal.paired, journal.paired_steps, steps, monitor)
-    expired = _met(journal.expired, journal.expired_steps, steps, monitor)
+    labelled = _met(journal.paired, steps, monitor)
+    expired = _met(journal.expired, steps, monitor)
     alone = expired.pairs.where(expired.rows["outcome"]["waiting"])
 
     # A label that turns up after a decision that hides the truth is no fair sample of it.
@@ -98,7 +98,7 @@ def _traced(pairs: Paired, met: _Met, chosen: Bools, steps: Steps, ids: IdTexts 
     rows = met.rows["prediction"]
     texts = np.empty((len(pairs), int(ids is not None)), object)
     if ids is not None:
-        texts[:, 0] = ids.of(steps.ids(met.steps[chosen]))
+        texts[:, 0] = ids.of(steps.ids[met.steps[chosen]].tolist())
     origin = steps.layout.origins.digests[rows["origin"][chosen]]
     return Traced(**vars(pairs), origin=origin, position=rows["position"][chosen], id=texts)
 
@@ -154,8 +154,8 @@ def _predicted(rows: Rows, monitor: Monitor) -> Predicted:
     )
 
 
-def _met(packed: list[bytes], signed_steps: list[int], steps: Steps, monitor: Monitor) -> _Met:
-    rows, signed = np.frombuffer(b"".join(packed), steps.layout.pair), np.array(signed_steps, int)
+def _met(notes: Notes, steps: Steps, monitor: Monitor) -> _Met:
+    rows, signed = notes.in_order(steps.layout.pair)
     if (in_sample := rows["prediction"]["in_sample"]).any():
         rows, signed = rows[~in_sample], signed[~in_sample]
     predicted, outcome = _predicted(rows["prediction"], monitor), rows["outcome"]

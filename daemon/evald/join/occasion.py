@@ -78,7 +78,7 @@ class Occasion:
         if self.predictions:
             row = self._agree_on_served(row)
         self.predictions.append(row)
-        self._journal.predicted.append(row)
+        self._journal.predict(row)
         if self.outcome:
             self._end_wait(Outcome.unpack(self.outcome), "paired")
             self._journal.pair(row, self.outcome)

@@ -84,6 +84,8 @@ HELD_OUTCOME = np.dtype(
 )
 _OUTCOME_STRUCT = struct.Struct("<Bqq?hd?d")
 JUDGED = struct.Struct("<B8sq")
+# All that is left of a pair whose prediction has gone: its outcome, and a JUDGED row.
+SPENT = np.dtype([("outcome", HELD_OUTCOME), ("tag", "u1"), ("version", "<u8"), ("time", "<i8")])
 
 
 class Outcome(NamedTuple):

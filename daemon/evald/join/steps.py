@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evald.decode.columns import NO_LABEL, Rows
+from evald.join.changes import Ints
 from evald.join.intake import Arrivals, with_own_labels
 from evald.join.rows import Layout
 
@@ -16,54 +17,47 @@ class Steps:
     """In order of time. On a tie predictions go first, and a deadline last."""
 
     def __init__(
-        self,
-        predictions: Arrivals,
-        outcomes: Arrivals,
-        due: Rows,
-        deadlines: NDArray[np.int64],
-        layout: Layout,
+        self, predictions: Arrivals, outcomes: Arrivals, due: Rows, deadlines: Ints, layout: Layout
     ) -> None:
         self.layout = layout
-        is_labelled = predictions.rows["label"] != NO_LABEL
-        predicted = _as_bytes(predictions.rows)
-        if is_labelled.any():
-            predicted[is_labelled] = _as_bytes(
-                with_own_labels(predictions.rows[is_labelled], layout)
-            )
+        self._predictions, self._outcomes, self._due = predictions.rows, outcomes.rows, due
         now = np.concatenate([predictions.rows["arrival"], outcomes.rows["arrival"], deadlines])
-        order = np.argsort(now, kind="stable")
-        self.now = now[order]
-        self._ids = np.concatenate([predictions.ids, outcomes.ids, due["id"]])[order]
-        self._kinds = np.concatenate(
-            [
-                np.where(is_labelled, PREDICT_AND_LABEL, PREDICT),
-                np.where(outcomes.amends, AMEND, LABEL),
-                np.full(len(due), EXPIRE),
-            ]
-        )[order]
-        self.kinds: list[int] = self._kinds.tolist()
-        # An event brings its rows; a deadline, the arrival that it belongs to.
-        self.loads: list[Any] = np.concatenate(
-            [predicted, _as_bytes(outcomes.rows), due["arrival"].astype(object)]
-        )[order].tolist()
+        self._order = order = np.argsort(now, kind="stable")
+        self.now = now.take(order)
+        self.ids = np.concatenate([predictions.ids, outcomes.ids, due["id"]]).take(order)
+        kinds = np.full(len(now), EXPIRE, np.int8)
+        made, told = len(predictions), len(outcomes)
+        kinds[:made] = np.where(predictions.rows["label"] != NO_LABEL, PREDICT_AND_LABEL, PREDICT)
+        kinds[made : made + told] = np.where(outcomes.amends, AMEND, LABEL)
+        self.kinds = kinds.take(order)
 
-    def keys(self, prefix: bytes) -> list[bytes]:
-        keys = np.empty(len(self._ids), [("prefix", f"S{len(prefix)}"), ("id", "V16")])
-        keys["prefix"], keys["id"] = prefix, self._ids
-        listed: list[bytes] = _as_bytes(keys).tolist()
+    def __len__(self) -> int:
+        return len(self.now)
+
+    def loads(self, kind: int, steps: Ints) -> NDArray[Any]:
+        """What steps of one kind bring: an event its row, a deadline the arrival that it is for."""
+        places = self._order.take(steps)
+        if kind == PREDICT:
+            return self._predictions.take(places)
+        if kind == PREDICT_AND_LABEL:
+            return with_own_labels(self._predictions.take(places), self.layout)
+        places -= len(self._predictions)
+        if kind == EXPIRE:
+            return self._due["arrival"][places - len(self._outcomes)]
+        return self._outcomes.take(places)
+
+    def plain_loads(self, steps: Ints) -> list[Any]:
+        """The same for steps of any kinds, as bytes and integers."""
+        kinds, loads = self.kinds.take(steps), np.empty(len(steps), object)
+        for kind in set(kinds.tolist()):
+            load = self.loads(kind, steps[kinds == kind])
+            loads[kinds == kind] = load if kind == EXPIRE else load.view(f"V{load.itemsize}")
+        listed: list[Any] = loads.tolist()
         return listed
 
     def are_outcomes(self) -> NDArray[np.bool_]:
-        return np.asarray((self._kinds != PREDICT) & (self._kinds != EXPIRE))
+        return np.asarray((self.kinds != PREDICT) & (self.kinds != EXPIRE))
 
-    def ids(self, steps: NDArray[np.int64]) -> list[bytes]:
-        listed: list[bytes] = self._ids[steps].tolist()
-        return listed
-
-    def identities(self, steps: NDArray[np.int64]) -> NDArray[np.int64]:
+    def identities(self, steps: Ints) -> Ints:
         """Half of each one's id."""
-        return self._ids.view("<i8")[2 * steps]
-
-
-def _as_bytes(rows: Rows) -> NDArray[np.object_]:
-    return rows.view(f"V{rows.itemsize}").astype(object)
+        return self.ids.view("<i8")[2 * steps]

@@ -1,15 +1,32 @@
 """Staged writes, and the checkpoint that makes them durable together."""
 
-from typing import Any
+from collections.abc import Iterator
+from operator import attrgetter
+from typing import Any, Protocol
 
 from evald.state import codec
 from evald.state.store import Store
+
+CACHE_BYTES = 128 * 2**20  # for all the caches of one store together
+
+
+class Cache(Protocol):
+    """Holds in memory what is durable in a log, until it spills that into the store."""
+
+    size_bytes: int
+
+    @property
+    def wants_to_spill(self) -> bool: ...
+
+    def spill(self) -> None: ...
 
 
 class StagedWrites(dict[bytes, bytes | None]):
     """The writes of the next checkpoint. None deletes."""
 
-    bytes_put = 0  # a running total, which a commit does not reset
+    def __init__(self) -> None:
+        self.bytes_put = 0  # a running total, which a commit does not reset
+        self.caches: dict[bytes, Cache] = {}  # by prefix, so that a successor takes the place
 
 
 class Keyspace:
@@ -33,8 +50,11 @@ class Keyspace:
 
     def committed(self) -> dict[str, Any]:
         """All that the last checkpoint left under this prefix, for reading at start."""
-        start = len(self.prefix)
-        return {k[start:].decode(): codec.unpack(v) for k, v in self.store.scan(self.prefix)}
+        return dict(self.each_committed())
+
+    def each_committed(self) -> Iterator[tuple[str, Any]]:
+        for key, packed in self.store.scan(self.prefix):
+            yield key[len(self.prefix) :].decode(), codec.unpack(packed)
 
     def put(self, name: str, value: Any) -> None:
         self.staged[self._key(name)] = packed = codec.pack(value)
@@ -60,6 +80,12 @@ class Keyspace:
     def commit(self) -> None:
         self.store.write(self.staged)
         self.staged.clear()
+        caches = self.staged.caches.values()
+        if sum(cache.size_bytes for cache in caches) > CACHE_BYTES:
+            max(caches, key=attrgetter("size_bytes")).spill()
+        for cache in caches:
+            if cache.wants_to_spill:
+                cache.spill()
 
     def _key(self, name: str) -> bytes:
         return self.prefix + name.encode()

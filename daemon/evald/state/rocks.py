@@ -11,14 +11,15 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import rocksdict
 
 from evald.errors import EvaldError
 from evald.state.backup import answer_requests
-from evald.state.store import FORMAT
+from evald.state.store import FORMAT, Run
 
+LEAST_KEYS_OF_A_FILE = 50_000
 _SERIAL = b"serial"
 _STAMP = re.compile(rb"evald state format (\d+)\ncheckpoint (\d+)\n")
 _RESTORE = "Restore it from a backup, or move it away to start afresh."
@@ -31,7 +32,7 @@ class RocksStore:
             self._stamp = opened.enter_context(self._locked_stamp())
             stamped = self._read_stamp()
             with self._translated("cannot be opened"):
-                options = _options(create=not stamped)
+                self._options = options = _options(create=not stamped)
                 # Unless the family is named, rocksdict reopens it without its filters or cache.
                 self._db = rocksdict.Rdict(str(folder / "db"), options, {"default": options})
                 opened.callback(self._close)
@@ -54,9 +55,12 @@ class RocksStore:
 
     def find(self, keys: Iterable[bytes]) -> dict[bytes, bytes]:
         keys = sorted(keys)  # here and in `write`, order saves RocksDB a third of its time
+        found = zip(keys, self.find_each(keys), strict=True)
+        return {key: value for key, value in found if value is not None}
+
+    def find_each(self, keys: list[bytes]) -> list[bytes | None]:
         with self._translated("cannot be read"):
-            values: Any = self._db.get(keys)  # type: ignore[arg-type]
-        return {key: value for key, value in zip(keys, values, strict=True) if value is not None}
+            return self._db.get(keys)  # type: ignore[arg-type, return-value]
 
     def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
         with self._translated("cannot be read"):
@@ -68,13 +72,25 @@ class RocksStore:
             cursor.status()  # a damaged block ends the walk without a word
 
     def write(self, changes: Mapping[bytes, bytes | None]) -> None:
-        batch = rocksdict.WriteBatch(raw_mode=True)
-        for key in sorted(changes):
-            if (value := changes[key]) is None:
-                batch.delete(key)
-            else:
-                batch.put(key, value)
+        batch, keys = rocksdict.WriteBatch(raw_mode=True), sorted(changes)
+        _fill(batch, [(keys, list(map(changes.__getitem__, keys)))])
         self._commit(batch)
+
+    def load(self, run: Run, count: int) -> None:
+        """A long run goes in as a file of its own, past the write-ahead log and the memtable."""
+        with self._translated("cannot be written"):
+            if count < LEAST_KEYS_OF_A_FILE:
+                _fill(batch := rocksdict.WriteBatch(raw_mode=True), run)
+                self._db.write(batch)
+                return
+            path, file = self._folder / "run.sst", rocksdict.SstFileWriter(self._options)
+            path.unlink(missing_ok=True)  # after a crash, it may be a link to a file that is in use
+            file.open(str(path))
+            _fill(file, run)
+            file.finish()
+            moving = rocksdict.IngestExternalFileOptions()
+            moving.set_move_files(True)
+            self._db.ingest_external_file([str(path)], moving)
 
     def erase(self, prefix: bytes) -> None:
         """Deletes every key with this prefix at once, however many there are."""
@@ -173,9 +189,19 @@ class RocksStore:
             ) from error
 
 
+def _fill(target: rocksdict.WriteBatch | rocksdict.SstFileWriter, run: Run) -> None:
+    for keys, values in run:
+        for key, value in zip(keys, values, strict=True):
+            if value is None:
+                del target[key]
+            else:
+                target[key] = value
+
+
 def _options(create: bool) -> rocksdict.Options:
     table = rocksdict.BlockBasedOptions()
     table.set_bloom_filter(10, False)  # most look-ups are for an id that is not there
+    table.set_index_block_restart_interval(16)  # indexes stay in memory, and keys share a prefix
     table.set_block_cache(rocksdict.Cache(32 * 2**20))
     options = rocksdict.Options(raw_mode=True)
     options.create_if_missing(create)

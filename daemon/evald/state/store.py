@@ -5,16 +5,25 @@ from typing import Protocol
 
 FORMAT = 2  # of what is stored; migration.py brings older ones up to it
 
+# Keys in order, a part at a time, with their values. None deletes.
+Run = Iterable[tuple[list[bytes], list[bytes | None]]]
+
 
 class Store(Protocol):
     def find(self, keys: Iterable[bytes]) -> dict[bytes, bytes]:
         """Those of the keys that are there, with their values."""
+
+    def find_each(self, keys: list[bytes]) -> list[bytes | None]:
+        """The value of each, or None. It is quickest if they are in order."""
 
     def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
         """Every key with this prefix, and its value, in order of key."""
 
     def write(self, changes: Mapping[bytes, bytes | None]) -> None:
         """All or nothing, and durable on return. None deletes."""
+
+    def load(self, run: Run, count: int) -> None:
+        """Writes so many keys. They are durable once the next `write` is."""
 
     def erase(self, prefix: bytes) -> None:
         """Deletes every key with this prefix, and leaves none of their values in the files."""
@@ -33,15 +42,22 @@ class MemoryStore:
     def find(self, keys: Iterable[bytes]) -> dict[bytes, bytes]:
         return {key: self._values[key] for key in keys if key in self._values}
 
+    def find_each(self, keys: list[bytes]) -> list[bytes | None]:
+        return list(map(self._values.get, keys))
+
     def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
         return iter(sorted(item for item in self._values.items() if item[0].startswith(prefix)))
 
     def write(self, changes: Mapping[bytes, bytes | None]) -> None:
-        for key, value in changes.items():
-            if value is None:
-                self._values.pop(key, None)
-            else:
-                self._values[key] = value
+        self.load([(list(changes), list(changes.values()))], len(changes))
+
+    def load(self, run: Run, count: int) -> None:
+        for keys, values in run:
+            for key, value in zip(keys, values, strict=True):
+                if value is None:
+                    self._values.pop(key, None)
+                else:
+                    self._values[key] = value
 
     def erase(self, prefix: bytes) -> None:
         self.write({key: None for key, _ in self.scan(prefix)})

@@ -1,0 +1,55 @@
+"""The steps that are taken in bulk agree with the general rules, change for change."""
+
+import random
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from evald.join import plain
+from evald.join.changes import Changes
+from evald.join.entry import Entry
+from evald.summaries.summaries import Summaries
+from tests.simulation import scenario
+from tests.simulation.rig import Rig, outcome, prediction
+
+FORMS = [{}, {}, {"join": "latest"}, {"outcomes": [], "default_label": None}]
+
+
+def story(seed, least_steps, monkeypatch):
+    """After each batch: its changes, and the bytes that are held."""
+    drawn, chance, told = scenario.draw(seed, ids=200), random.Random(seed), []
+    form, events = FORMS[seed % len(FORMS)], drawn.events
+    if "outcomes" in form:
+        events = [
+            prediction(e.at, **e.fields | {"label": chance.choice([None, 0, 1])})
+            for e in events
+            if e.source == 0
+        ]
+    monkeypatch.setattr(plain, "LEAST_STEPS", least_steps)
+    monkeypatch.setattr(Summaries, "add", lambda _, changes: told.append(changes))
+    rig = Rig(**drawn.config | form)
+    cuts = sorted(chance.sample(range(1, len(events)), chance.choice([1, 8])))
+    for start, end in pairwise([0, *cuts, len(events), len(events)]):
+        rig.send(*events[start:end], until=None if start < end else drawn.clock)
+        yield Changes.in_order([*told, rig.pipeline._join.no_changes()]), rig.held_ids()
+        told.clear()
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_bulk_and_one_by_one_give_the_same_changes_and_bytes(seed, monkeypatch):
+    in_bulk, one_by_one = (list(story(seed, least, monkeypatch)) for least in (1, 10**9))
+    assert sum(len(changes) for changes, _ in in_bulk) > 50
+    for (ours, our_ids), (theirs, their_ids) in zip(in_bulk, one_by_one, strict=True):
+        assert our_ids == their_ids
+        assert ours.counts == theirs.counts
+        for name in [*ours.tables(), "traced"]:
+            np.testing.assert_equal(vars(vars(ours)[name]), vars(vars(theirs)[name]))
+
+
+def test_a_plain_life_never_needs_the_general_rules(monkeypatch):
+    monkeypatch.delattr(Entry, "pack")
+    made = [prediction(id, id) for id in range(200)]
+    rig = Rig().send(*made, *(outcome(300 + id, id) for id in range(100)), until=10_000)
+    assert rig.figures()("evald_pairs", window="all") == 100
+    assert not rig.held_ids()

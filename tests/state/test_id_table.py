@@ -1,0 +1,86 @@
+import random
+
+import numpy as np
+import pytest
+
+from evald.state import id_table, keyspace, rocks
+from evald.state.digest_index import DigestIndex
+from evald.state.id_table import IdTable
+from evald.state.keyspace import Keyspace
+from evald.state.rocks import RocksStore
+from evald.state.store import MemoryStore
+
+WIDTH = 8
+
+
+def digests(numbers):
+    """They share halves, as no real digests would."""
+    return np.array([(n % 7).to_bytes(8) + (n // 7).to_bytes(8) for n in numbers], "V16")
+
+
+def fill(table, numbers, byte=1):
+    table.write(table.slots(digests(numbers)), np.full((len(numbers), WIDTH), byte, np.uint8))
+    table.save()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_digest_keeps_its_own_slot_as_the_table_grows(seed):
+    chance, slots, known = random.Random(seed), DigestIndex(), {}
+    for _ in range(30):
+        numbers = chance.choices(range(5000), k=chance.choice([0, 1, 20, 2000]))
+        for number, slot in zip(numbers, slots.of(digests(numbers)).tolist(), strict=True):
+            assert known.setdefault(number, slot) == slot
+    assert sorted(known.values()) == list(range(len(slots)))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_it_is_a_dict_through_spills_crashes_and_changes_of_width(seed, tmp_path, monkeypatch):
+    chance, durable, everyone = random.Random(seed), {}, range(60)
+    monkeypatch.setattr(id_table, "MOST_LOGGED", chance.choice([1, 4, 100]))
+    monkeypatch.setattr(id_table, "_LOGGED_AT_ONCE", 7)
+    monkeypatch.setattr(id_table, "_KEYS_AT_ONCE", 5)
+    monkeypatch.setattr(rocks, "LEAST_KEYS_OF_A_FILE", chance.choice([1, 20]))
+    for _ in range(6):
+        with RocksStore(tmp_path) as store:
+            root, model = Keyspace(store), dict(durable)
+            table = IdTable(root, chance.choice([4, WIDTH]))
+            for _ in range(12):
+                numbers = chance.sample(everyone, chance.choice([1, 30]))
+                size, slots = chance.choice([0, 3, 8, 20]), table.slots(digests(numbers))
+                assert [table[slot] for slot in slots] == [model.get(n, b"") for n in numbers]
+                values = [bytes(chance.choices([0, 0, 1, 255], k=size)) for _ in numbers]
+                table.write(slots, np.array([list(value) for value in values], np.uint8))
+                model.update(zip(numbers, values, strict=True))
+                if chance.random() < 0.6:
+                    table.save()
+                    root.commit()
+                    durable = dict(model)
+                    if chance.random() < 0.2:  # as a reload does
+                        table = IdTable(root, WIDTH)
+    with RocksStore(tmp_path) as store:
+        table = IdTable(Keyspace(store), WIDTH)
+        found = [table[slot] for slot in table.slots(digests(everyone))]
+    assert found == [durable.get(number, b"") for number in everyone]
+
+
+def test_the_largest_table_spills_when_all_together_pass_the_budget(monkeypatch):
+    monkeypatch.setattr(keyspace, "CACHE_BYTES", 5000)
+    root = Keyspace(store := MemoryStore())
+    idle, busy = IdTable(root.under("idle"), WIDTH), IdTable(root.under("busy"), WIDTH)
+    fill(idle, range(100))
+    root.commit()
+    assert not list(store.scan(b"idle/ids/"))
+    fill(busy, range(50))
+    root.commit()
+    assert (len(list(store.scan(b"idle/ids/"))), idle.size_bytes) == (100, 0)
+    assert not list(store.scan(b"busy/ids/"))
+
+
+def test_what_no_checkpoint_has_covered_is_not_spilled(monkeypatch):
+    root = Keyspace(store := MemoryStore())
+    fill(table := IdTable(root, WIDTH), [1])
+    table[table.slots(digests([1]))[0]] = b"later"
+    monkeypatch.setattr(id_table, "MOST_LOGGED", 1)
+    root.commit()
+    again = IdTable(Keyspace(store), WIDTH)
+    assert again[again.slots(digests([1]))[0]] == b"\1" * WIDTH
