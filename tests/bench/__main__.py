@@ -7,8 +7,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tests.bench import against_river, decoding, responsiveness, state_growth, waiting
+from tests.bench.flink.race import race
 
 BENCHMARKS = {
+    "flink": race,
     "backlog": against_river.backlog,
     "replay": against_river.replay,
     "decoding": decoding.decoding,

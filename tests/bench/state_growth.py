@@ -15,10 +15,11 @@ from tests.bench import traffic
 from tests.bench.measure import RUNS
 
 BATCH = 20_000
+BATCHES_OF_A_CHECKPOINT = 10
 
 
 class Engine:
-    """The pipeline on RocksDB, with a checkpoint after each batch, and no Kafka or decoding."""
+    """The pipeline on RocksDB, with checkpoints, and no Kafka or decoding."""
 
     def __init__(self, store, **keys):
         sources = {"predictions": {"topic": "p"}, "outcomes": {"topic": "o"}}
@@ -36,8 +37,9 @@ class Engine:
             events = traffic.decoded(self.monitor, arrivals, self.chance, **kind)
             started = time.perf_counter()
             self.pipeline.apply(events, int(arrivals[-1]))
-            self.pipeline.save()
-            self.root.commit()
+            if first // BATCH % BATCHES_OF_A_CHECKPOINT == 0 or first + BATCH >= count:
+                self.pipeline.save()
+                self.root.commit()
             took += time.perf_counter() - started
         return took
 

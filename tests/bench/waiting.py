@@ -15,7 +15,7 @@ from tests.servers.kafka import Broker
 from tests.servers.programs import eventually
 
 BACKLOG = 2_000_000
-COUNTS = (5_000_000, 50_000_000)
+COUNTS = (5_000_000, 200_000_000)
 
 
 def waiting(folder):
@@ -53,7 +53,7 @@ def _settle(state, _count):
 
 def _run(topics, folder, count):
     evald = topics.evald(folder / "run")
-    shutil.copytree(folder / str(count), evald.folder / "evald-state")
+    shutil.copytree(folder / str(count), evald.folder / "evald-state", copy_function=_copy)
     os.sync()  # or the first checkpoint would wait for the copy
     timing, peak = drain(evald, count + BACKLOG)  # it ends in kill -9
     started = time.perf_counter()
@@ -62,3 +62,8 @@ def _run(topics, folder, count):
         ready = time.perf_counter() - started
     shutil.rmtree(evald.folder)
     return BACKLOG / timing.wall, peak, ready
+
+
+def _copy(source, target):
+    """RocksDB never changes a table's file, so the two can share it."""
+    (os.link if source.endswith(".sst") else shutil.copy2)(source, target)

@@ -19,6 +19,7 @@ _PROVIDERS = {
     "amtool": "the Debian package prometheus-alertmanager",
     "docker-compose": "docker-compose, from Docker or conda-forge",
     "java": "Java 17 or later, such as the Debian package default-jre-headless",
+    "javac": "a JDK, such as the Debian package default-jdk-headless",
     "kustomize": "kustomize, from its makers or conda-forge",
     "mvn": "the Debian package maven",
     "node": "the Debian package nodejs",
