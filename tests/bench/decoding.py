@@ -1,12 +1,15 @@
-"""What Decoder.decode costs in CPU time, from bytes to events, in large batches and in small."""
+"""The CPU time of an event, from a message or a file to its row, in large batches and in small."""
 
+import csv
 import gc
 import json
 import time
 import uuid
 from datetime import UTC, datetime
+from inspect import signature
 from io import BytesIO
 
+import duckdb
 import numpy as np
 from fastavro import parse_schema, schemaless_reader
 
@@ -14,13 +17,16 @@ from evald.config.monitor import Monitor
 from evald.config.registry import SchemaRegistry
 from evald.decode.columns import Events, id_digest, name_digest
 from evald.decode.decoder import Decoder
+from evald.files.hints import table_hints
+from evald.files.reader import read_file
 from evald.records import Records
 from tests.bench import traffic
 from tests.decode.registry_stand_in import StandIn, avro, framed
 
 EVENTS = 20_000
 BATCHES = {5000: EVENTS, 100: EVENTS, 1: 1000}  # how many events are timed at each size
-RUNS = 5
+COPIES_IN_A_FILE = 10
+RUNS = 3
 FEATURES = 40
 NESTED = {
     "id": "request.id",
@@ -34,7 +40,7 @@ NESTED = {
 AVRO_TYPES = {str: "string", float: "double", int: "long"}
 
 
-def decoding(_folder):
+def decoding(folder):
     gc.set_threshold(100_000)  # as in the processes that decode
     truth = _predictions()
     plain = [{k: e[k] for k in ("id", "score", "amount", "version", "time")} for e in truth]
@@ -46,6 +52,9 @@ def decoding(_folder):
     yield _timed("JSON outcomes", truth, _as_json(labels), stream="outcomes")
     yield _timed("JSON, ISO times", truth, _as_json(e | {"time": _iso(e)} for e in plain))
     yield _timed("wide nested JSON", truth, _as_json(nested), by_paths)
+    yield from _files(folder, "narrow ", truth, plain)
+    flat = [p | {"time": _iso(e)} | _features(e) for p, e in zip(plain, truth, strict=True)]
+    yield from _files(folder, "wide ", truth, flat)
     with StandIn() as stand_in:
         registry = SchemaRegistry(url=stand_in.url)
         cases = [("Avro", plain, {}), ("wide nested Avro", nested, by_paths)]
@@ -78,13 +87,16 @@ def _predictions():
     ]
 
 
+def _features(event):
+    return {f"feature_{n}": value for n, value in enumerate(event["features"])}
+
+
 def _nested(event):
-    features = {f"feature_{n}": value for n, value in enumerate(event["features"])}
     return {
         "request": {"id": event["id"], "at": _iso(event), "channel": event["channel"]},
         "model": {"name": "fraud", "version": event["version"]},
         "customer": {"since": 2019, "address": {"city": "Zürich", "country": event["country"]}},
-        "features": features | {"amount": event["amount"]},
+        "features": _features(event) | {"amount": event["amount"]},
         "result": {"scores": {"legit": 1 - event["score"], "fraud": event["score"]}},
     }
 
@@ -118,6 +130,28 @@ def _timed(name, truth, messages, config=None, stream="predictions", registry=No
         _check(Events.concatenate(parts), truth[:count], monitor)
         figures.append(f"{seconds / count * 1e6:.2f} µs in batches of {size:,}")
     return f"{name} ({len(messages[0]):,} bytes): {', '.join(figures)}"
+
+
+def _files(folder, name, truth, rows):
+    """From the file to events, in one process, as a replay reads it."""
+    monitor = Monitor.model_validate(traffic.MONITOR | {"predictions": {}, "outcomes": {}})
+    source, lines = monitor.predictions, folder / "events.jsonl"
+    narrowed = {"only_read": True} if "only_read" in signature(table_hints).parameters else {}
+    hints = table_hints(source, "predictions", [], **narrowed)
+    lines.write_bytes(b"\n".join(_as_json(rows) * COPIES_IN_A_FILE))
+    duckdb.sql(f"COPY (FROM '{lines}') TO '{folder}/events.parquet'")
+    with (folder / "events.csv").open("w", newline="") as file:
+        table = [rows[0], *(row.values() for row in rows * COPIES_IN_A_FILE)]
+        csv.writer(file).writerows(table)
+
+    def read(path):
+        decoder = Decoder(monitor, "predictions", source)
+        return [decoder.decode(c.records, time.time_ns() // 1000) for c in read_file(path, hints)]
+
+    for kind in ("jsonl", "csv", "parquet"):
+        seconds, parts = _best(read, folder / f"events.{kind}")
+        _check(events := Events.concatenate(parts), truth * COPIES_IN_A_FILE, monitor)
+        yield f"{name}.{kind} file: {seconds / len(events) * 1e6:.2f} µs"
 
 
 def _bare(schema, bodies):

@@ -2,7 +2,7 @@ import duckdb
 import pytest
 
 from evald.errors import EvaldError
-from evald.files.chunk import CHUNK_ROWS
+from evald.files.parquet import BATCH_ROWS
 from tests.files.reading import read
 
 
@@ -35,8 +35,8 @@ def test_plain_cells_are_text_and_nested_ones_keep_their_shape(tmp_path):
 
 
 def test_positions_are_row_numbers(tmp_path):
-    path = write(tmp_path, "a.parquet", f"SELECT range AS id FROM range(1, {2 * CHUNK_ROWS + 2})")
-    assert read(path)[0] == {n: {"id": str(n)} for n in range(1, 2 * CHUNK_ROWS + 2)}
+    path = write(tmp_path, "a.parquet", f"SELECT range AS id FROM range(1, {2 * BATCH_ROWS + 2})")
+    assert read(path)[0] == {n: {"id": str(n)} for n in range(1, 2 * BATCH_ROWS + 2)}
 
 
 @pytest.mark.parametrize(

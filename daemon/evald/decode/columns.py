@@ -65,7 +65,7 @@ def id_digest(text: str) -> bytes:
 
 def id_digests(texts: Iterable[bytes]) -> NDArray[np.void]:
     """Of ids in UTF-8."""
-    return np.frombuffer(b"".join(map(xxh3_128_digest, texts)), "V16")
+    return np.fromiter(map(xxh3_128_digest, texts), "V16")
 
 
 def name_digest(text: str) -> int:

@@ -1,6 +1,6 @@
 """The fields of a batch's rows, as typed columns. A row's first fault is its rejection."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import repeat
 from operator import is_
 from typing import Any
@@ -16,7 +16,8 @@ from evald.decode.numbers import FLAG, Rule
 from evald.decode.plan import Plan
 from evald.decode.reasons import Fault, Reason
 from evald.decode.scope import Scope, TableRows, pick
-from evald.decode.words import Vocabulary, distinct, name_text
+from evald.decode.words import Distinct, Vocabulary, distinct, name_text
+from evald.files.arrow_column import ArrowColumn
 from evald.records import Integers
 from evald.times import NO_TIME
 
@@ -50,8 +51,20 @@ class Fields:
         self.found.add(name)
         return values
 
+    def at_once(
+        self, name: str, read: Callable[[ArrowColumn], NDArray[Any] | None]
+    ) -> NDArray[Any] | None:
+        """The field, if it is a column of a file and `read` finds every cell of that plain."""
+        column = self._column(name)
+        if column is None or (cells := read(column)) is None:
+            return None
+        self.found.add(name)
+        return cells
+
     def numbers(self, name: str, rule: Rule, wanted: Mask | None = None) -> NDArray[np.float64]:
         """NaN where absent."""
+        if (plain := self.at_once(name, rule.read_column)) is not None:
+            return plain if wanted is None else np.where(wanted, plain, np.nan)
         values = self.values(name)
         if values is None:
             return np.full(len(self), np.nan)
@@ -61,14 +74,22 @@ class Fields:
         return np.fromiter(numbers, np.float64, len(numbers))
 
     def flags(self, name: str) -> Mask:
-        return self.numbers(name, FLAG) > 0
+        words, codes = self._distinct(name)
+        if words == [None]:
+            return np.zeros(len(self), bool)
+        flags, faults = FLAG.apply(words)
+        if name not in self._plan.unused:
+            self._sift_distinct(name, [faults.get(at) for at in range(len(words))], codes)
+        return np.array(flags, bool)[codes]
 
     def times(self, name: str) -> NDArray[np.int64]:
         """NO_TIME where absent."""
+        reader = self._plan.time_reader
+        if (times := self.at_once(name, reader.read_column)) is not None:
+            return times
         values = self.values(name)
         if values is None:
             return np.full(len(self), NO_TIME)
-        reader = self._plan.time_reader
         if (times := reader.read_uniform(values)) is not None:
             return times
         return np.array(self.sift(name, list(map(reader.read, values)), NO_TIME), np.int64)
@@ -77,16 +98,17 @@ class Fields:
         self, name: str, vocabulary: Vocabulary, wanted: Mask | None = None
     ) -> NDArray[np.int16]:
         """NO_LABEL where absent."""
-        values = self.values(name)
-        if values is None:
+        words, codes = self._distinct(name)
+        if words == [None]:
             return np.full(len(self), NO_LABEL, np.int16)
-        words, codes = distinct(only(values, wanted))
+        if wanted is not None:
+            words, codes = [*words, None], np.where(wanted, codes, len(words))
         indexes = self._sift_distinct(name, list(map(vocabulary.index, words)), codes)
         return np.array([NO_LABEL if at is None else at for at in indexes], np.int16)[codes]
 
     def digests(self, name: str, if_absent: str, names: dict[int, str]) -> NDArray[np.uint64]:
         """Adds the text of each digest to `names`."""
-        words, codes = distinct(self.values(name) or [None])
+        words, codes = self._distinct(name)
         found = self._sift_distinct(name, list(map(name_text, words)), codes)
         texts = [text or if_absent for text in found]
         digests = list(map(name_digest, texts))
@@ -97,7 +119,8 @@ class Fields:
         """Where the field's key is not there at all, as against null or empty."""
         locator = self._plan.locators.get(name, [])
         mask = among.copy()
-        mask[among] = [lacks(self.scope, locator, row) for row in np.flatnonzero(among).tolist()]
+        if rows := np.flatnonzero(among).tolist():
+            mask[among] = lacks(self.scope, locator, rows)
         return mask
 
     def sound(self) -> Mask:
@@ -122,6 +145,20 @@ class Fields:
             return results
         self.blame(name, {row: item for row, item in enumerate(results) if type(item) is Fault})
         return [stand_in if type(item) is Fault else item for item in results]
+
+    def _column(self, name: str) -> ArrowColumn | None:
+        if not isinstance(self.scope, TableRows) or (path := self._plan.only_path(name)) is None:
+            return None
+        return self.scope.arrow_column(path)
+
+    def _distinct(self, name: str) -> Distinct:
+        if (column := self._column(name)) is None:
+            values = self.values(name)
+            return distinct(values) if values else Distinct([None], np.zeros(len(self), np.intp))
+        cells, codes = column.distinct()
+        if any(words := [cell.strip() or None for cell in cells]):
+            self.found.add(name)
+        return Distinct(words, codes)
 
     def _sift_distinct(self, name: str, results: list[Any], codes: NDArray[np.intp]) -> list[Any]:
         if Fault in map(type, results):

@@ -4,7 +4,8 @@ import numpy as np
 
 from evald.decode.columns import Rows, id_digests, name_digest
 from evald.decode.fields import Fields, as_array
-from evald.decode.ids import NO_VALUE, id_texts
+from evald.decode.ids import NO_VALUE, column_ids, id_texts
+from evald.files.arrow_column import ArrowColumn
 from evald.records import Records
 
 
@@ -12,6 +13,9 @@ def fill_ids(
     rows: Rows, fields: Fields, records: Records, is_optional: bool, keeps_texts: bool
 ) -> dict[bytes, str]:
     """Returns the text of the ids that the records gave, by digest, if that is to be kept."""
+    if not keeps_texts and (digests := fields.at_once("id", _column_digests)) is not None:
+        rows["id"] = digests
+        return {}
     values = fields.values("id") or [None] * len(fields)
     given = texts = fields.sift("id", id_texts(values), None)
     if not all(texts):
@@ -32,6 +36,11 @@ def fill_ids(
     if not keeps_texts:
         return {}
     return {digest: text for digest, text in zip(rows["id"].tolist(), given, strict=True) if text}
+
+
+def _column_digests(column: ArrowColumn) -> Rows | None:
+    ids = column_ids(column)
+    return None if ids is None else id_digests(ids)
 
 
 def fill_origins(rows: Rows, fields: Fields, records: Records) -> dict[int, str]:

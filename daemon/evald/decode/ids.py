@@ -8,9 +8,12 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
+import numpy as np
+
 from evald import limits
 from evald.decode.reasons import Fault, wrong_type
 from evald.decode.words import bounded_text
+from evald.files.arrow_column import ArrowColumn
 
 # What R, pandas, databases, programs and spreadsheets write where there is no value.
 NO_VALUE = frozenset(
@@ -41,6 +44,23 @@ def id_texts(values: list[Any]) -> list[Any]:
     elif kinds == {str} and _are_plain(texts := list(map(str.strip, values))):
         return texts
     return list(map(id_text, values))
+
+
+def column_ids(column: ArrowColumn) -> list[bytes] | None:
+    """In UTF-8, if each cell of a file's column is plainly its own text."""
+    words = column.as_text()
+    if words is None or not words.is_full:
+        return None
+    if not column.is_text:
+        return words.encoded()
+    shortest, longest = words.lengths.min(), words.lengths.max()
+    if shortest == 0 or longest > limits.ID_LENGTH:
+        return None
+    # No space, no plus and no point, and so nothing to strip and no number to spell out.
+    letters = np.frombuffer(words.text, np.uint8)
+    if letters.min() <= ord("+") or letters.max() > ord("~") or b"." in words.text:
+        return None
+    return words.encoded() if shortest > _LONGEST_NO_VALUE or NO_VALUE.isdisjoint(words) else None
 
 
 def id_text(value: Any) -> str | Fault | None:
@@ -82,12 +102,12 @@ def joined_id(parts: Sequence[Any]) -> str | Fault | None:
 
 
 def _are_plain(texts: list[str]) -> bool:
-    lengths, lines = set(map(len, texts)), "\n".join(texts)
+    lengths, lines = set(map(len, texts)), "\n".join(texts) + "\n"
     return (
         min(lengths) > 0
         and max(lengths) <= limits.ID_LENGTH
         and lines.isascii()
-        and "." not in lines
+        and not ("." in lines and ".0\n" in lines)
         and not ("+" in lines and _EXPONENT_ENDS_A_LINE.search(lines))
         and (min(lengths) > _LONGEST_NO_VALUE or NO_VALUE.isdisjoint(texts))
     )

@@ -1,6 +1,7 @@
 """Times as producers spell them, read as microseconds since 1970."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
@@ -15,6 +16,7 @@ from evald.config.source import TIME_UNITS
 from evald.decode.reasons import Fault, wrong_type
 from evald.decode.words import is_missing
 from evald.decode.written_times import read_written
+from evald.files.arrow_column import ArrowColumn
 from evald.times import MILLISECOND, NO_TIME, SECOND
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -35,6 +37,7 @@ _PATTERN_OF_DIGITS = re.compile(r"(%[YymdHMS])+")
 _LONGEST_UNIFORM_TEXT = 40
 _DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"000000000")
 _ISO_SHAPE = re.compile(rb"0000-00-00[T ]00:00:00(\.0{1,9})?")
+_ZONED_SHAPE = re.compile(_ISO_SHAPE.pattern + rb"(Z|[+-]00(:?00)?)")
 
 _UNREADABLE = Fault("bad_time", "is not a time in a known spelling: set `time_format`")
 _AMBIGUOUS = Fault(
@@ -73,10 +76,24 @@ class TimeReader:
             if kinds == {str} and max(map(len, values)) <= _LONGEST_UNIFORM_TEXT:
                 if "".join(values).encode().isdigit():
                     return _uniform_epochs(np.array(list(map(int, values)), np.int64))
-                return _uniform_iso(values) if self._zone is UTC else None
-        except (ValueError, OverflowError):
+                times = _uniform_iso(values) if self._zone is UTC else None
+                return _uniform_zoned(values) if times is None else times
+            if kinds == {datetime}:
+                return _since_epoch(values)
+        except (TypeError, ValueError, OverflowError):  # the first, where a time has no zone
             pass
         return None
+
+    def read_column(self, column: ArrowColumn) -> NDArray[np.int64] | None:
+        """As `read_uniform`, for a column of a file."""
+        if self._pattern or self._unit:
+            return None
+        if (numbers := column.numbers()) is not None:
+            return _uniform_epochs(numbers)
+        times = column.instants("UTC")
+        if times is None and self._zone is UTC:
+            times = column.instants(None)
+        return times if times is not None and times.min() > 0 else None  # Arrow has a year 0
 
     def read(self, value: Any) -> int | Fault:
         """NO_TIME where there is none."""
@@ -175,11 +192,23 @@ def _uniform_epochs(numbers: NDArray[Any]) -> NDArray[np.int64] | None:
     return numbers // 1000 if numbers.dtype == np.int64 and least >= 10**18 else None
 
 
+def _uniform_zoned(texts: list[str]) -> NDArray[np.int64] | None:
+    is_uniform = _have_shape(texts, _ZONED_SHAPE)
+    return _since_epoch(map(datetime.fromisoformat, texts)) if is_uniform else None
+
+
+def _have_shape(texts: list[str], shape: re.Pattern[bytes]) -> bool:
+    shapes = "\n".join(texts).encode().translate(_DIGITS_TO_ZERO).split(b"\n")
+    return len(shapes) == len(texts) and all(map(shape.fullmatch, set(shapes)))
+
+
+def _since_epoch(moments: Iterable[datetime]) -> NDArray[np.int64]:
+    return np.array([(moment - _EPOCH) // _MICROSECOND for moment in moments], np.int64)
+
+
 def _uniform_iso(texts: list[str]) -> NDArray[np.int64] | None:
     bare = list(map(str.removesuffix, texts, repeat("Z" if "Z" in texts[0] else "+00:00")))
-    shapes = "\n".join(bare).encode().translate(_DIGITS_TO_ZERO).split(b"\n")
     # NumPy would also read "now", "2025" and the year 0.
-    is_uniform = len(shapes) == len(texts) and all(map(_ISO_SHAPE.fullmatch, set(shapes)))
-    if is_uniform and min(bare) > "0001":
+    if _have_shape(bare, _ISO_SHAPE) and min(bare) > "0001":
         return np.array(bare, "datetime64[us]").view(np.int64)
     return None

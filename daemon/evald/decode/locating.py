@@ -38,10 +38,9 @@ def holds(scope: Scope, path: str, wanted: Sequence[str | None] | Not) -> list[b
     return list(map(verdicts.__getitem__, codes.tolist()))
 
 
-def lacks(scope: Scope, locator: Sequence[Choice], row: int) -> bool:
-    return all(
-        choice.path is None or scope.lacks(parse_path(choice.path), row) for choice in locator
-    )
+def lacks(scope: Scope, locator: Sequence[Choice], rows: Sequence[int]) -> list[bool]:
+    columns = [scope.lacks(parse_path(c.path), rows) for c in locator if c.path is not None]
+    return list(map(all, zip(*columns, strict=True))) if columns else [True] * len(rows)
 
 
 def describe(locator: Sequence[Choice]) -> str:

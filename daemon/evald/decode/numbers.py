@@ -4,12 +4,15 @@ from decimal import Decimal
 from types import NoneType
 from typing import Annotated, Any, Literal
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError
 
 from evald import limits
 from evald.config.labels import label_key
 from evald.decode.reasons import Fault, Reason, wrong_type
 from evald.decode.words import is_missing
+from evald.files.arrow_column import ArrowColumn
 from evald.files.decimals import WITH_UNIT, plain_readings
 
 Unit = Literal["percent", "currency"] | None
@@ -46,6 +49,14 @@ class Rule:
                 reason: Reason = "wrong_type" if is_unreadable else "out_of_range"
                 faults[int(problem["loc"][0])] = Fault(reason, f"is not {self._wanted}")
         return self._validate(_without(values, faults)), faults
+
+    def read_column(self, column: ArrowColumn) -> NDArray[np.float64] | None:
+        """If its cells are plain numbers, whose extremes pass for them all. NaN where absent."""
+        numbers = column.floats()
+        if numbers is None:
+            return None
+        _, faults = self.apply([float(np.nanmin(numbers)), float(np.nanmax(numbers))])
+        return None if faults else numbers
 
     def _plain(self, value: Any) -> Any:
         if type(value) is not str:

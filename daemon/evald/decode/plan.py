@@ -49,6 +49,13 @@ class Plan:
             if name in source.fields:
                 self.expected += parts
 
+    def only_path(self, name: str) -> Path | None:
+        """Where the field is what one path finds, and no more."""
+        match self.locators.get(name):
+            case [Choice(path=str(path), numbered=False) as choice] if not choice.when:
+                return parse_path(path)
+        return None
+
     def subject(self, name: str) -> str:
         """How a rejection names a field."""
         place = describe(self.locators[name]) if name in self.listed else name

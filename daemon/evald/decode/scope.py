@@ -14,6 +14,8 @@ from evald.config.paths import HEADERS, KEY, MESSAGE, ROW, TEXT, Having, Open, P
 from evald.decode.messages import MessageReader, at_places, read_headers, read_texts
 from evald.decode.openers import open_value
 from evald.decode.reasons import Fault, kind_of
+from evald.files.arrow_column import ArrowColumn
+from evald.files.table import Table
 from evald.records import Records
 
 
@@ -36,15 +38,16 @@ class Scope:
             column = self._columns[path] = self._compute(path)
         return column
 
-    def lacks(self, path: Path, row: int) -> bool:
-        """Whether a key on the way is not there at all, as against null or empty."""
+    def lacks(self, path: Path, rows: Sequence[int]) -> list[bool]:
+        """For each of these, whether a key on the way is not there, as against null or empty."""
         path = self.resolve(path)
         if not path.steps:
-            return False
-        holder, step = self.follow(path.parent)[row], path.steps[-1]
-        if isinstance(holder, Mapping):
-            return step not in holder
-        return holder is None and self.lacks(path.parent, row)
+            return [False] * len(rows)
+        holders, step = pick(self.follow(path.parent), rows), path.steps[-1]
+        return [
+            step not in holder if isinstance(holder, Mapping) else holder is None and is_lacking
+            for holder, is_lacking in zip(holders, self.lacks(path.parent, rows), strict=True)
+        ]
 
     def has_key(self, key: str) -> bool:
         """Whether any row has it."""
@@ -105,17 +108,28 @@ class Messages(Scope):
 
 
 class TableRows(Scope):
-    """Rows that are already maps. A column's name is matched ignoring case and outer spaces."""
+    """A file's table, or rows that are maps. A column's name is matched ignoring case and outer
+    spaces."""
 
     def __init__(self, rows: Sequence[Any]) -> None:
         super().__init__(range(len(rows)))
-        self._columns[Path(MESSAGE)] = list(rows)
+        self._rows = rows
         self._spellings: dict[str, list[str]] = {}
-        for name in set().union(*rows):
+        for name in rows.columns if isinstance(rows, Table) else set().union(*rows):
             self._spellings.setdefault(_folded(name), []).append(name)
 
     def has_key(self, key: str) -> bool:
         return _folded(key) in self._spellings
+
+    def lacks(self, path: Path, rows: Sequence[int]) -> list[bool]:
+        return super().lacks(path, rows) if self._column(path) is None else [False] * len(rows)
+
+    def arrow_column(self, path: Path) -> ArrowColumn | None:
+        """Of the rows that are kept, where the path leads to one and any of them has a cell."""
+        if not isinstance(column := self._column(path), ArrowColumn) or not self:
+            return None
+        column = column if len(column) == len(self) else column.take(self.places)
+        return None if column.is_empty else column
 
     def has_column(self, path: Path) -> bool:
         root, steps = self.resolve(path)
@@ -140,12 +154,22 @@ class TableRows(Scope):
     def _compute(self, path: Path) -> list[Any]:
         if path.root != MESSAGE or not self.has_column(path):
             return [None] * len(self)
+        if not path.steps:
+            return list(at_places(list(self._rows), self.places))
         if len(path.steps) > 1 or not isinstance(path.steps[0], str):
             return super()._compute(path)
         if path.steps[0] not in self._spellings[_folded(path.steps[0])]:
             return [Fault("malformed", "could be any of several columns")] * len(self)
-        cells = super()._compute(path)
+        column = self._column(path)
+        cells = super()._compute(path) if column is None else at_places(list(column), self.places)
         return [cell.strip() or None if type(cell) is str else cell for cell in cells]
+
+    def _column(self, path: Path) -> Sequence[Any] | None:
+        """All of it, whichever rows are kept. None unless the path is just a column's name."""
+        root, steps = self.resolve(path)
+        if isinstance(self._rows, Table) and root == MESSAGE and len(steps) == 1:
+            return self._rows.columns.get(steps[0]) if isinstance(steps[0], str) else None
+        return None
 
 
 class NestedRows(Scope):
@@ -160,10 +184,10 @@ class NestedRows(Scope):
         self._columns[Path(ROW)] = [row for rows in rows_by_message for row in rows]
         self._messages = messages
 
-    def lacks(self, path: Path, row: int) -> bool:
+    def lacks(self, path: Path, rows: Sequence[int]) -> list[bool]:
         if path.varies_by_row:
-            return super().lacks(path, row)
-        return self._messages.lacks(path, self._message_at[self.places[row]])
+            return super().lacks(path, rows)
+        return self._messages.lacks(path, [self._message_at[self.places[row]] for row in rows])
 
     @cached_property
     def _message_at(self) -> dict[int, int]:

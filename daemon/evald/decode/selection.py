@@ -9,7 +9,7 @@ from evald.config.paths import HEADERS, KEY, MESSAGE, Path, parse_path
 from evald.decode.locating import describe, holds, locate
 from evald.decode.plan import Plan
 from evald.decode.reasons import Fault, Reason, kind_of
-from evald.decode.scope import NestedRows, Scope, pick, spans
+from evald.decode.scope import NestedRows, Scope, TableRows, pick, spans
 from evald.records import TooManyRecordsError
 
 ROWS_IN_A_MESSAGE = 10_000
@@ -31,7 +31,7 @@ def select(
     """
     if plan.rows is None:
         _filter(scope, plan.where, refusals)
-        if plan.needs_objects:
+        if plan.needs_objects and not isinstance(scope, TableRows):
             _keep_objects(scope, refusals)
         yield scope
         return

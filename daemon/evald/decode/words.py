@@ -26,7 +26,7 @@ _MISSING = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "\\n"})
 
 
 class Distinct(NamedTuple):
-    values: Sequence[Any]
+    values: list[Any]
     codes: NDArray[np.intp]  # for each row, the place of its value among those
 
 
@@ -34,7 +34,7 @@ def is_missing(text: str) -> bool:
     return text.strip().lower() in _MISSING
 
 
-def distinct(values: Sequence[Any]) -> Distinct:
+def distinct(values: list[Any]) -> Distinct:
     """Labels and versions repeat, so a rule need only be run once for each that a batch has."""
     if values and type(values[0]) is str and values.count(values[0]) == len(values):
         return Distinct(values[:1], np.zeros(len(values), np.intp))

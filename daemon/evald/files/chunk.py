@@ -27,6 +27,12 @@ class TableHints:
     id_columns: frozenset[str] = frozenset()
     holds_messages: bool = False  # the source says itself where a JSON object has its rows
     refuses_weight: bool = False  # the source does not say what a column of that name is
+    only: frozenset[str] | None = None  # other columns may be left out
+
+    def wants(self, name: str) -> bool:
+        """A column named `a.b` may be what the path `a.b` leads to."""
+        key = column_key(name)
+        return self.only is None or any(f"{key}.".startswith(f"{one}.") for one in self.only)
 
 
 class BrokenRow(NamedTuple):

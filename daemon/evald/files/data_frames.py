@@ -7,6 +7,7 @@ from typing import Any
 
 from evald.errors import EvaldError
 from evald.files.chunk import CHUNK_ROWS, Chunk, TableHints, column_key
+from evald.files.table import Table
 from evald.records import Records
 
 _START = re.compile(r'\s*\{\s*"[^"]*"\s*:\s*[\[{]')
@@ -25,7 +26,7 @@ def read_frame(origin: str, text: str, hints: TableHints) -> Iterator[Chunk] | N
         return None
     if rows is None:
         return None
-    records = Records(origin, range(1, len(rows) + 1), rows)
+    records = Records(origin, range(1, len(rows) + 1), Table.of_rows(rows))
     return (Chunk(records[at : at + CHUNK_ROWS]) for at in range(0, len(rows), CHUNK_ROWS))
 
 

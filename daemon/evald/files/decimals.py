@@ -8,7 +8,9 @@ import re
 from collections.abc import Sequence
 
 from evald.errors import EvaldError
+from evald.files.table import Table, may_hold
 
+_FIRST_ROWS = 100
 _SPACES = " '\u2019\xa0\u202f"
 
 
@@ -19,7 +21,6 @@ def _number(mark: str, groupers: str) -> re.Pattern[str]:
 
 _NUMBERS = {".": _number(".", "," + _SPACES), ",": _number(",", "." + _SPACES)}
 _TO_PLAIN = {".": str.maketrans("", "", "," + _SPACES), ",": str.maketrans(",", ".", "." + _SPACES)}
-_NOT_PLAIN = re.compile(f"[,{_SPACES}]")
 _UNIT = r"(?:[A-Z]{0,2}[$¢-¥\u20a0-\u20c0]|[A-Z]{3}|%)"
 # Its groups: what stands before the digits, the digits, and what stands after them.
 WITH_UNIT = re.compile(rf"(\(?[+-]?(?:{_UNIT}\s?)?)([+-]?[0-9.,](?:.*[0-9])?)((?:\s?{_UNIT})?\)?)")
@@ -42,6 +43,14 @@ def whole_id(cell: object) -> object:
     return exact[1] if exact else cell
 
 
+def _readings(cell: str) -> dict[str, str]:
+    """A unit stays, since only the field can tell whether it belongs there."""
+    readings = plain_readings(cell)
+    if not readings and (parts := WITH_UNIT.fullmatch(cell)):
+        return {mark: parts[1] + text + parts[3] for mark, text in plain_readings(parts[2]).items()}
+    return readings
+
+
 class Decimals:
     """The notation of one file."""
 
@@ -54,29 +63,39 @@ class Decimals:
         self._seen: set[str] = set()
         self._first_guess: tuple[str, EvaldError] | None = None
 
-    def make_plain(self, rows: list[dict[str, str]], lines: Sequence[int]) -> None:
-        unsure = []
+    def settle(self, table: Table) -> bool:
+        """Whether these rows plainly leave no doubt, for later ones to settle."""
+        columns = [table.columns[name] for name in self._columns]
+        if self._stated or self._seen or not any(may_hold(cells, ".", ",") for cells in columns):
+            return True
+        if not any(may_hold(cells, ",") for cells in columns):
+            firsts = (cell for cells in columns for cell in cells[:_FIRST_ROWS])
+            if any(plain_readings(cell).keys() == {"."} for cell in firsts):
+                self._seen.add(".")
+        return bool(self._seen)
+
+    def make_plain(self, table: Table, lines: Sequence[int]) -> Table:
+        plain, unsure = {}, []
         for column in self._columns:
             points_only = self._stated == "." or (not self._stated and self._seen == {"."})
-            if points_only and not _NOT_PLAIN.search("".join([row[column] for row in rows])):
+            if not may_hold(table.columns[column], ",", *_SPACES, *([] if points_only else ["."])):
                 continue
-            for row, line in zip(rows, lines, strict=True):
-                cell = row[column].strip()
-                readings = plain_readings(cell)
-                if not readings and (parts := WITH_UNIT.fullmatch(cell)):
-                    # The unit stays, since only the field can tell whether it belongs there.
-                    digits = plain_readings(parts[2])
-                    readings = {mark: parts[1] + text + parts[3] for mark, text in digits.items()}
+            cells = plain[column] = list(table.columns[column])
+            readings_of = {cell: _readings(cell.strip()) for cell in set(cells)}
+            for row, cell in enumerate(cells):
+                readings = readings_of[cell]
                 if len(set(readings.values())) > 1:
-                    unsure.append((row, column, line, readings))
+                    unsure.append((row, column, readings))
                 elif readings:
-                    row[column] = next(iter(readings.values()))
+                    cells[row] = next(iter(readings.values()))
                     self._seen.update(readings if len(readings) == 1 else ())
 
-        for row, column, line, readings in unsure:
-            row[column] = readings[self._stated or self._guess(row[column], column, line)]
+        for row, column, readings in unsure:
+            cells = plain[column]
+            cells[row] = readings[self._stated or self._guess(cells[row], column, lines[row])]
         if self._first_guess and self._seen - {self._first_guess[0]}:
             raise self._first_guess[1]
+        return table.with_columns(plain)
 
     def _guess(self, cell: str, column: str, line: int) -> str:
         marks = self._seen or ({"."} if self._point_is_usual and "." in cell else set())

@@ -2,14 +2,16 @@
 
 import csv
 from collections import Counter, deque
-from collections.abc import Iterator
-from itertools import chain, islice
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from evald import limits
 from evald.errors import EvaldError
 from evald.files.chunk import CHUNK_ROWS, BrokenRow, Chunk, TableHints, column_key
 from evald.files.decimals import Decimals
 from evald.files.layout import HEAD_LINES, find_layout
+from evald.files.plain_csv import read_plain
+from evald.files.table import Table
 from evald.files.text import require_decoded
 from evald.records import Records
 
@@ -18,32 +20,32 @@ _ROW_LINES = 1000  # bounds how far a stray quote can make the reader go back
 
 def read_delimited(origin: str, blocks: Iterator[str], hints: TableHints) -> Iterator[Chunk]:
     csv.field_size_limit(limits.MESSAGE_BYTES)
-    lines = _lines(origin, blocks, hints.encoding)
-    head = list(islice(lines, HEAD_LINES + (hints.skip_rows or 0)))
+    rows = _Rows(origin, blocks, hints.encoding)
+    head = rows.peek(HEAD_LINES + (hints.skip_rows or 0))
     if not any(line.strip() for line in head):
         return
     delimiter, skipped, has_row_names = find_layout(origin, head, hints)
-    rows = _Rows(chain(head[skipped:], lines), skipped + 1, delimiter)
+    rows.start(skipped, delimiter)
     header = [""] * has_row_names + _header(origin, rows, hints)
-    numbers = [name for name in header if column_key(name) in hints.number_columns]
+    places = {name: place for place, name in enumerate(header) if hints.wants(name)}
+    numbers = [name for name in places if column_key(name) in hints.number_columns]
     decimals = Decimals(origin, numbers, delimiter, hints.decimal)
 
-    fitted = rows.fitted(header)
-    while batch := list(islice(fitted, CHUNK_ROWS)):
-        whole = [(line, row) for line, row in batch if not isinstance(row, str)]
-        positions, values = [line for line, _ in whole], [row for _, row in whole]
-        decimals.make_plain(values, positions)
-        broken = [BrokenRow(line, cause) for line, cause in batch if isinstance(cause, str)]
-        yield Chunk(Records(origin, positions, values), broken)
-
-
-def _lines(origin: str, blocks: Iterator[str], encoding: str | None) -> Iterator[str]:
-    first_line = 1
-    for block in blocks:
-        require_decoded(origin, block, first_line, encoding)
-        lines = block.split("\n")
-        first_line += len(lines)
-        yield from lines
+    while (block := rows.next_block()) is not None:
+        table = read_plain(block, delimiter, len(header), places)
+        if table is not None and decimals.settle(table):
+            lines: Sequence[int] = rows.pass_over(len(table), len(header))
+            broken = []
+        else:
+            rows.put_back(block)
+            batch = list(islice(rows.fitted(len(header)), CHUNK_ROWS))
+            broken = [BrokenRow(line, cause) for line, cause in batch if isinstance(cause, str)]
+            lines = [line for line, cells in batch if not isinstance(cells, str)]
+            whole = [cells for _, cells in batch if not isinstance(cells, str)]
+            columns = {name: [cells[place] for cells in whole] for name, place in places.items()}
+            table = Table(columns, len(whole))
+        if lines or broken:
+            yield Chunk(Records(origin, lines, decimals.make_plain(table, lines)), broken)
 
 
 def _header(origin: str, rows: "_Rows", hints: TableHints) -> list[str]:
@@ -60,14 +62,52 @@ def _header(origin: str, rows: "_Rows", hints: TableHints) -> list[str]:
 
 
 class _Rows:
-    """The standard reader, able to go back to the second line of a row that proved broken."""
+    """The standard reader, able to go back to the second line of a row that proved broken.
 
-    def __init__(self, lines: Iterator[str], line: int, delimiter: str) -> None:
-        self.line = line  # where the latest row began
-        self._lines = lines
+    Between two rows, the lines that it has yet to read can be taken from it as a block.
+    """
+
+    def __init__(self, origin: str, blocks: Iterator[str], encoding: str | None) -> None:
+        self.line = 1  # where the latest row began
+        self._origin = origin
+        self._blocks = blocks
+        self._encoding = encoding
         self._taken: list[str] = []  # the lines of that row
-        self._again: deque[str] = deque()
+        self._ahead: deque[str] = deque()
+        self._padded_width = 0  # some programs end every row with delimiters; the first shows it
+
+    def peek(self, count: int) -> list[str]:
+        while len(self._ahead) < count and (block := self._read_block()) is not None:
+            self.put_back(block)
+        return list(islice(self._ahead, count))
+
+    def start(self, skipped: int, delimiter: str) -> None:
+        self._taken = [self._ahead.popleft() for _ in range(skipped)]
         self._reader = csv.reader(self, delimiter=delimiter, skipinitialspace=True, strict=True)
+
+    def next_block(self) -> str | None:
+        """To be either passed over or put back."""
+        if not self._ahead:
+            return self._read_block()
+        block = "\n".join(self._ahead)
+        self._ahead.clear()
+        return block
+
+    def pass_over(self, count: int, width: int) -> range:
+        """The lines of so many whole rows, which were read in another way."""
+        first = self.line + len(self._taken)
+        self.line, self._taken = first + count, []
+        self._padded_width = self._padded_width or width
+        return range(first, first + count)
+
+    def put_back(self, block: str) -> None:
+        self._ahead.extend(block.split("\n"))
+
+    def _read_block(self) -> str | None:
+        if (block := next(self._blocks, None)) is not None:
+            first_line = self.line + len(self._taken) + len(self._ahead)
+            require_decoded(self._origin, block, first_line, self._encoding)
+        return block
 
     def __iter__(self) -> "_Rows":
         return self
@@ -75,7 +115,9 @@ class _Rows:
     def __next__(self) -> str:
         if len(self._taken) == _ROW_LINES:
             raise csv.Error("a quote is never closed")
-        line = self._again.popleft() if self._again else next(self._lines)
+        if not (self._ahead or self.peek(1)):
+            raise StopIteration
+        line = self._ahead.popleft()
         self._taken.append(line)
         if len(line) > limits.MESSAGE_BYTES:
             raise csv.Error(f"it is longer than {limits.MESSAGE_BYTES:,} characters")
@@ -86,10 +128,8 @@ class _Rows:
         self._taken.clear()
         return next(self._reader)
 
-    def fitted(self, header: list[str]) -> Iterator[tuple[int, dict[str, str] | str]]:
-        """Each row that holds anything: its cells by column, or else what is wrong with it."""
-        width = len(header)
-        padded_width = 0  # some programs end every row with delimiters; the first row shows it
+    def fitted(self, width: int) -> Iterator[tuple[int, list[str] | str]]:
+        """Each row that holds anything: its cells, or else what is wrong with it."""
         while True:
             try:
                 cells = self.read()
@@ -102,11 +142,11 @@ class _Rows:
                 if not "".join(cells).strip():
                     continue
                 if len(cells) >= width and not "".join(cells[width:]).strip():
-                    padded_width = padded_width or len(cells)
-                    if len(cells) in (width, padded_width):
-                        yield self.line, dict(zip(header, cells, strict=False))
+                    self._padded_width = self._padded_width or len(cells)
+                    if len(cells) in (width, self._padded_width):
+                        yield self.line, cells
                         continue
                 cause = f"the header has {width} columns, but the row has {len(cells)}"
-            self._again.extendleft(reversed(self._taken[1:]))
+            self._ahead.extendleft(reversed(self._taken[1:]))
             del self._taken[1:]
             yield self.line, cause

@@ -3,7 +3,7 @@
 import glob
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from urllib.parse import unquote
 
 from evald.errors import EvaldError
 from evald.files.chunk import Chunk, column_key
+from evald.files.table import Table
 
 _PARTITION = re.compile(r"([^=]+)=(.*)")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
@@ -39,11 +40,13 @@ def with_partitions(chunk: Chunk, file: Path) -> Chunk:
     cells = {unquote(m[1]): "" if m[2] == _NULL_PARTITION else unquote(m[2]) for m in named}
     if not cells or not len(chunk.records):
         return chunk
-    values: list[Any] = list(chunk.records.values)
-    if isinstance(values[0], Mapping):
-        own = set(map(column_key, values[0]))
-        cells = {key: cell for key, cell in cells.items() if column_key(key) not in own}
-        values = [row | cells for row in values]
+    values: Sequence[Any] = chunk.records.values
+    if isinstance(values, Table):
+        own = set(map(column_key, values.columns))
+        added = {
+            key: [cell] * len(values) for key, cell in cells.items() if column_key(key) not in own
+        }
+        values = values.with_columns(added)
     else:  # of two equal keys in a message, the later counts
         start = json.dumps(cells).encode()[:-1] + b","
         values = [start + v[m.end() :] if (m := _OBJECT_START.match(v)) else v for v in values]

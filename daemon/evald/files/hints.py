@@ -10,7 +10,10 @@ from evald.files.chunk import TableHints, column_key
 _NUMBERS = ("score", "probabilities", "confidence", "weight", "amount", "label", "predicted")
 
 
-def table_hints(source: Source, stream: str, slices: Sequence[str]) -> TableHints:
+def table_hints(
+    source: Source, stream: str, slices: Sequence[str], only_read: bool = False
+) -> TableHints:
+    """With `only_read`, a table may lose the columns that this source does not look at."""
     source = source.with_preset(stream)
     fields = [*FIELDS[stream], *(slices if stream == "predictions" else ())]
     read = [*_paths(source, fields), *map(parse_path, source.where)]
@@ -27,7 +30,17 @@ def table_hints(source: Source, stream: str, slices: Sequence[str]) -> TableHint
         id_columns=_columns(_paths(source, ["id"])),
         holds_messages=source.rows is not None,
         refuses_weight="weight" not in source.fields and source.rows is None,
+        only=_columns_read(source, read, slices) if only_read else None,
     )
+
+
+def _columns_read(source: Source, read: list[Path], slices: Sequence[str]) -> frozenset[str] | None:
+    """None if whole rows are needed."""
+    in_rows = [path.steps for path in read if path.root in (ROW, MESSAGE)]
+    are_named = all(steps and isinstance(steps[0], str) for steps in in_rows)
+    if source.payloads or source.rows is not None or not are_named:
+        return None
+    return _columns(read).union(map(column_key, slices))
 
 
 def _paths(source: Source, fields: Iterable[str]) -> Iterator[Path]:

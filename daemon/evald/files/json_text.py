@@ -2,13 +2,16 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import compress, islice
+
+import numpy as np
 
 from evald.errors import EvaldError
 from evald.files.chunk import CHUNK_ROWS, Chunk
 from evald.files.json_split import Piece, array_items, top_level_values
 from evald.files.text import original_bytes
-from evald.records import Records
+from evald.records import LazyColumn, Records
 
 # Only the syntax is checked, so numbers of any length may stay text.
 _SYNTAX = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
@@ -22,14 +25,23 @@ def is_document(head: str) -> bool:
 
 
 def read_lines(origin: str, blocks: Iterator[str]) -> Iterator[Chunk]:
+    """A block is split only when its lines are read, so it goes to another process in one piece."""
     start = 1
     for block in blocks:
-        lines = original_bytes(block).split(b"\n")
-        numbers: Sequence[int] = range(start, start + len(lines))
-        start += len(lines)
-        if not all(filled := list(map(bytes.strip, lines))):
+        data = original_bytes(block)
+        text = np.frombuffer(b"\n" + data + b"\n", np.uint8)
+        firsts = text[np.flatnonzero(text == ord("\n"))[:-1] + 1]
+        numbers: Sequence[int] = range(start, start + len(firsts))
+        lines: Sequence[bytes] = LazyColumn([(partial(_lines, data), range(len(firsts)))])
+        start += len(firsts)
+        if firsts.min() <= ord(" "):
+            filled = list(map(bytes.strip, lines))
             numbers, lines = list(compress(numbers, filled)), list(compress(lines, filled))
         yield Chunk(Records(origin, numbers, lines))
+
+
+def _lines(data: bytes, part: slice) -> list[bytes]:
+    return data.split(b"\n")[part]
 
 
 def read_document(origin: str, text: str) -> Iterator[Chunk]:

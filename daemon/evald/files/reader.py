@@ -3,10 +3,11 @@
 import gzip
 import io
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 from evald import limits
 from evald.errors import EvaldError
@@ -17,6 +18,7 @@ from evald.files.delimited import read_delimited
 from evald.files.folders import files_at, with_partitions
 from evald.files.json_text import is_document, read_document, read_lines
 from evald.files.parquet import read_parquet
+from evald.files.table import Table, may_hold
 from evald.files.text import BLOCK_CHARACTERS, ENCODING_ADVICE, open_text, require_decoded
 from evald.files.workbook import read_workbook
 
@@ -30,23 +32,26 @@ def read_file(
     """Or a folder, or a glob. `advance` is told how many more bytes each chunk stands for."""
     for file in files_at(path):
         for chunk in _read_chunks(file, hints, advance):
-            if len(chunk.records) and isinstance(chunk.records.values[0], Mapping):
+            if isinstance(table := chunk.records.values, Table) and table:
                 if hints.refuses_weight:
-                    _refuse_weight(file, chunk.records.values[0])
-                _make_ids_whole(chunk.records.values, hints)
+                    _refuse_weight(file, table)
+                records = replace(chunk.records, values=_with_whole_ids(table, hints))
+                chunk = replace(chunk, records=records)
             yield with_partitions(chunk, file)
 
 
-def _make_ids_whole(rows: Sequence[Any], hints: TableHints) -> None:
-    for name in [name for name in rows[0] if column_key(name) in hints.id_columns]:
-        if ".00" in "".join([str(row.get(name)) for row in rows]):
-            for row in rows:
-                row[name] = whole_id(row.get(name))
+def _with_whole_ids(table: Table, hints: TableHints) -> Table:
+    whole = {
+        name: list(map(whole_id, cells))
+        for name, cells in table.columns.items()
+        if column_key(name) in hints.id_columns and may_hold(cells, ".00")
+    }
+    return table.with_columns(whole)
 
 
-def _refuse_weight(path: Path, record: Mapping[str, Any]) -> None:
+def _refuse_weight(path: Path, table: Table) -> None:
     """A table often holds the model's features too, and a weight multiplies every figure."""
-    for name in record:
+    for name in table.columns:
         if column_key(name) == "weight":
             raise EvaldError(
                 f"{path}: the column {name!r} may be a sampling weight or a feature of the model. "

@@ -22,7 +22,8 @@ def original_bytes(text: str) -> bytes:
 
 def require_decoded(origin: str, text: str, first_line: int, encoding: str | None) -> None:
     try:
-        text.encode()
+        if not text.isascii():
+            text.encode()
     except UnicodeEncodeError as error:
         line = first_line + text.count("\n", 0, error.start)
         raise EvaldError(

@@ -1,0 +1,50 @@
+"""The rows of a table, kept by column. A row becomes a map only when it is asked for."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import repeat
+from typing import Any, Self, overload
+
+from evald.files.arrow_column import ArrowColumn
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Table(Sequence[Row]):
+    columns: Mapping[str, Sequence[Any]]
+    length: int
+
+    @classmethod
+    def of_rows(cls, rows: Sequence[Row]) -> Self:
+        names = dict.fromkeys(name for row in rows for name in row)
+        return cls({name: [row.get(name) for row in rows] for name in names}, len(rows))
+
+    def with_columns(self, columns: Mapping[str, Sequence[Any]]) -> "Table":
+        return Table({**self.columns, **columns}, self.length)
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __iter__(self) -> Iterator[Row]:
+        rows = zip(*self.columns.values(), strict=True) if self.columns else repeat((), len(self))
+        return (dict(zip(self.columns, cells, strict=True)) for cells in rows)
+
+    @overload
+    def __getitem__(self, part: int) -> Row: ...
+    @overload
+    def __getitem__(self, part: slice) -> "Table": ...
+    def __getitem__(self, part: int | slice) -> "Row | Table":
+        places = range(self.length)[part]
+        cells = {name: column[part] for name, column in self.columns.items()}
+        return Table(cells, len(places)) if isinstance(places, range) else cells
+
+
+def may_hold(column: Sequence[Any], *marks: str) -> bool:
+    """False only if no cell that is written as text has any of them."""
+    if isinstance(column, ArrowColumn):
+        data = column.text if column.is_text else b""
+        # To look for one byte is many times quicker.
+        return any(mark[0] in data and mark in data for mark in map(str.encode, marks))
+    text = "".join([cell for cell in column if type(cell) is str])
+    return any(mark in text for mark in marks)
