@@ -45,7 +45,10 @@ class Feed(Protocol):
     def start(self, bookmarks: Mapping[str, Bookmark]) -> None: ...
 
     def poll(self, timeout_seconds: float) -> list[Delivery]:
-        """In order. Each monitor gets one a second or more, even with no traffic or a problem."""
+        """In order. A monitor with no traffic gets one each second or more, for its clock."""
+
+    def hurry(self, monitor: str) -> None:
+        """Its next delivery is waited for. It must not block."""
 
     def wake(self) -> None:
         """Ends the present `poll`, or else the next. Any thread may call it, at any time."""

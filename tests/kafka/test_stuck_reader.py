@@ -66,7 +66,7 @@ def frozen(kafka, monkeypatch):
     feed = KafkaFeed(Config.model_validate(config(kafka, m=monitor(topic))))
     others = psutil.Process().children()
     with monkeypatch.context() as patch:
-        patch.setattr(socket, "socketpair", lambda: pairs.append(socketpair()) or pairs[0])
+        patch.setattr(socket, "socketpair", lambda: pairs.append(socketpair()) or pairs[-1])
         feed.start({"m": START})
     with closing(feed):
         [reader] = set(psutil.Process().children()) - set(others)
@@ -107,7 +107,7 @@ def test_a_reader_that_is_only_slow_is_given_time_in_the_end(frozen, monkeypatch
 
 def test_a_feed_closes_on_a_reader_frozen_in_mid_delivery(frozen):
     feed, reader = frozen
-    assert not any(len(next_delivery(feed).events) for _ in range(3))
+    assert not any(len(d.events) for _ in range(3) for d in feed.poll(0.4))
     feed.close()
     assert has_ended(reader)
 

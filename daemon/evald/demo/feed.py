@@ -53,6 +53,8 @@ class DemoFeed:
             self._behind.discard(name)
         return [Delivery(name, events, Bookmark(reader.clock, {}))]
 
+    def hurry(self, monitor: str) -> None: ...
+
     def wake(self) -> None:
         self._woken.set()
 

@@ -34,7 +34,7 @@ class Topic:
 
 
 class Cluster:
-    """For one thread. It connects on demand, and after any failure starts afresh."""
+    """For one thread at a time. It connects on demand, and after any failure starts afresh."""
 
     def __init__(self, kafka: Kafka) -> None:
         self._kafka = kafka
@@ -104,7 +104,10 @@ class Cluster:
         if self._network is None:
             self._options = client_options(self._kafka)
             self._options["receive_message_max_bytes"] = _RESPONSE_BYTES
-            self._network = NetworkSelector()
+            try:
+                self._network = NetworkSelector()
+            except OSError as error:  # such as too many open files
+                raise UnreadableError(f"cannot connect to Kafka: {error.strerror}") from None
         connection = self._connections.get(server)
         deadline = time.monotonic() + TIMEOUT_SECONDS
         while connection and connection.paused and not connection.closed:

@@ -11,7 +11,7 @@ from kafka.protocol.consumer import FetchRequest, ListOffsetsRequest
 from evald.clock import wall_clock
 from evald.kafka.batches import Batches
 from evald.kafka.cluster import Cluster
-from evald.kafka.partition import Partition, Skip
+from evald.kafka.partition import Partition, Place, Skip
 from evald.kafka.problems import UnreadableError, check
 
 _BYTES_FROM_A_BROKER = 8 * 2**20
@@ -96,32 +96,40 @@ def _truncation(partition: Partition, end: int) -> Skip:
 
 
 def _fetch_request(partitions: list[Partition], bytes_each: int) -> Any:
+    places = [partition.place for partition in partitions]
+    request = fetch_request(places, bytes_each, by_id=all(place.topic_id for place in places))
+    if any(partition.is_behind for partition in partitions):
+        request.max_wait_ms = _WAIT_WHEN_BEHIND_MS
+    return request
+
+
+def fetch_request(places: list[Place], bytes_each: int, by_id: bool) -> Any:
     topics = [
         FetchRequest.FetchTopic(
             topic=name,
             topic_id=topic_id,
             partitions=[
                 FetchRequest.FetchTopic.FetchPartition(
-                    partition=p.index,
+                    partition=p.partition,
                     current_leader_epoch=p.leader.epoch if p.leader else -1,
                     fetch_offset=p.offset,
-                    last_fetched_epoch=p.epoch_before(p.offset),
+                    last_fetched_epoch=p.epoch,
                     partition_max_bytes=bytes_each,
                 )
                 for p in run
             ],
         )
-        for (name, topic_id), run in groupby(partitions, lambda p: (p.topic, p.topic_id))
+        for (name, topic_id), run in groupby(places, lambda p: (p.topic, p.topic_id))
     ]
     return FetchRequest(
         topics=topics,
         isolation_level=IsolationLevel.READ_COMMITTED,
-        max_wait_ms=_WAIT_WHEN_BEHIND_MS if any(p.is_behind for p in partitions) else _WAIT_MS,
+        max_wait_ms=_WAIT_MS,
         min_bytes=0,
         max_bytes=_BYTES_FROM_A_BROKER,
         min_version=4,
         # A fetch by id cannot read a new topic of the same name from the old one's offset.
-        max_version=None if all(p.topic_id for p in partitions) else _LAST_VERSION_WITH_NAMES,
+        max_version=None if by_id else _LAST_VERSION_WITH_NAMES,
     )
 
 

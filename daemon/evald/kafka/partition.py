@@ -29,6 +29,17 @@ class Skip(NamedTuple):
     why: str
 
 
+class Place(NamedTuple):
+    """Where to fetch from."""
+
+    topic: str
+    topic_id: UUID | None
+    partition: int
+    leader: Leader | None
+    offset: int
+    epoch: int = NO_EPOCH  # of the record before the offset
+
+
 class Partition:
     def __init__(
         self, topic: str, topic_id: UUID | None, index: int, offset: int, epoch: int = NO_EPOCH
@@ -49,6 +60,11 @@ class Partition:
         self._was_passed_over = False
         self._corrupt_reads = 0
         self._stuck_since: int | None = None
+
+    @property
+    def place(self) -> Place:
+        epoch = self.epoch_before(self.offset)
+        return Place(self.topic, self.topic_id, self.index, self.leader, self.offset, epoch)
 
     @property
     def has_batches(self) -> bool:

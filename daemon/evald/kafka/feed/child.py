@@ -1,11 +1,13 @@
 """The process that reads Kafka. It ends when its parent's end of the pipe closes, for any reason.
 
-Each monitor has a thread and connections of its own, so that its troubles hold up no other.
+Each monitor has a thread of its own, so that its troubles hold up no other. That sleeps while the
+monitor is quiet: see watch.py.
 """
 
 import gc
 import logging
 import os
+import resource
 import signal
 import socket
 import sys
@@ -16,11 +18,13 @@ from queue import Queue
 from evald import logs
 from evald.clock import WALL
 from evald.kafka.feed.group import OffsetCopier
-from evald.kafka.feed.pipe import pack, wait_for_message
+from evald.kafka.feed.pipe import Hurry, pack, wait_for_message
 from evald.kafka.feed.reader import MonitorReader
+from evald.kafka.feed.watch import Watch
 
 log = logging.getLogger("evald.kafka.feed")
 
+_DELIVERIES_AHEAD = 6  # so that reading goes on through a checkpoint
 _LAST_COPY_SECONDS = 1
 
 
@@ -31,21 +35,35 @@ def main(pipe: socket.socket) -> None:
     config, bookmarks, log_settings, WALL.offset = wait_for_message(messages)
     logs.configure(**log_settings)
     threading.excepthook = _die
+    _allow_open_files()
     gc.freeze()
     gc.set_threshold(100_000)  # records come by the ten thousand, and form no cycles
 
-    outbox: Queue[bytes] = Queue(maxsize=1)
+    outbox: Queue[bytes] = Queue(_DELIVERIES_AHEAD)
     threading.Thread(target=_send, args=(outbox, pipe)).start()
+    watch = Watch(config.kafka, tell=lambda quiet: outbox.put(pack(quiet)))
+    threading.Thread(target=watch.run).start()
+    readers = {}
     for name, bookmark in bookmarks.items():
-        reader = MonitorReader(name, config, config.kafka, bookmark)
+        readers[name] = reader = MonitorReader(name, config, config.kafka, bookmark, watch)
         threading.Thread(target=_read, args=(reader, outbox)).start()
 
     copier = OffsetCopier(config, config.kafka)
     copier.start()
     with suppress(EOFError, OSError):
         while True:
-            copier.durable = wait_for_message(messages)
+            if isinstance(message := wait_for_message(messages), Hurry):
+                readers[message.monitor].hurry()
+            else:
+                copier.durable = {**copier.durable, **message}
     copier.finish(_LAST_COPY_SECONDS)
+
+
+def _allow_open_files() -> None:
+    """While a broker hangs, every monitor waits on connections of its own."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # macOS refuses the hard limit that it states
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def _read(reader: MonitorReader, outbox: Queue[bytes]) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections import Counter
 from collections.abc import Mapping
 
@@ -16,6 +17,7 @@ from evald.kafka.problems import UnreadableError
 log = logging.getLogger(__name__)
 
 _EVERY_SECONDS = 5
+_UNCHANGED_EVERY_SECONDS = 600  # Kafka forgets a group that is not heard from
 # A new cluster refuses once while it sets up its groups, which is not worth a warning.
 _FAILURES_BEFORE_A_WARNING = 3
 
@@ -28,6 +30,7 @@ class OffsetCopier(threading.Thread):
         self._group_id = kafka.group_id
         self._cluster = Cluster(kafka)
         self._failures: Counter[str] = Counter()
+        self._copied: dict[str, tuple[Bookmark, float]] = {}  # and when it is due again
         self._finishing = threading.Event()
 
     def run(self) -> None:
@@ -35,7 +38,9 @@ class OffsetCopier(threading.Thread):
         while not finishing:
             finishing = self._finishing.wait(_EVERY_SECONDS)
             for monitor, bookmark in self.durable.items():
-                self._copy(monitor, bookmark)
+                copied, due_at = self._copied.get(monitor, (None, 0))
+                if bookmark is not copied or time.monotonic() >= due_at:
+                    self._copy(monitor, bookmark)
 
     def finish(self, timeout_seconds: float) -> None:
         self._finishing.set()
@@ -49,6 +54,7 @@ class OffsetCopier(threading.Thread):
         try:
             commit(self._cluster, group, offsets)
             self._failures[group] = 0
+            self._copied[monitor] = bookmark, time.monotonic() + _UNCHANGED_EVERY_SECONDS
         except UnreadableError as error:
             self._failures[group] += 1
             if self._failures[group] == _FAILURES_BEFORE_A_WARNING:

@@ -41,9 +41,8 @@ class _OpenGap:
 
 
 class Lanes:
-    def __init__(self, name: str, monitor: Monitor, cluster: Cluster, bookmark: Bookmark) -> None:
+    def __init__(self, name: str, monitor: Monitor, bookmark: Bookmark) -> None:
         self._name = name
-        self._cluster = cluster
         self._streams = streams_by_topic(monitor)
         self._has_rows = any(source.rows for _, source in monitor.sources)
         self.release_size = RELEASE_RECORDS  # the most records that the last release could have
@@ -53,6 +52,7 @@ class Lanes:
         self._topics: dict[str, list[Partition]] = {}
         self._gaps: dict[Partition, _OpenGap] = {}
         self._former_ids: set[str] = set()
+        self.surveyed: list[Topic] = []
 
     @property
     def partitions(self) -> list[Partition]:
@@ -62,16 +62,31 @@ class Lanes:
     def is_behind(self) -> bool:
         return any(partition.is_behind for partition in self.partitions)
 
-    def survey(self) -> None:
+    @property
+    def is_at_rest(self) -> bool:
+        """All that there is has been released."""
+        return not self._gaps and all(
+            p.caught_up_at is not None and p.offset == p.end and not self._aligner.held(p.name)
+            for p in self.partitions
+        )
+
+    def rested(self, until: int) -> Bookmark:
+        """No partition has grown between coming to rest and this time."""
+        for partition in self.partitions:
+            self._aligner.caught_up(partition.name, until)
+        return self.release()[2]
+
+    def survey(self, cluster: Cluster) -> None:
         """Learns of leaders, new partitions and recreated topics, and where each partition ends."""
-        for topic in self._cluster.describe(self._streams):
+        self.surveyed = cluster.describe(self._streams)
+        for topic in self.surveyed:
             check(topic.error_code, topic.name)
             if str(topic.id) not in self._former_ids:  # one broker may be behind on the news
-                self._follow(topic)
-        for partition, end in end_offsets(self._cluster, self.partitions).items():
+                self._follow(cluster, topic)
+        for partition, end in end_offsets(cluster, self.partitions).items():
             partition.end = end
 
-    def read(self) -> bool:
+    def read(self, cluster: Cluster) -> bool:
         """Tops up each lane that is not ahead. Returns whether any moved."""
         partitions = self.partitions
         size = min(max(_FETCH_BYTES // len(partitions), _LEAST_BYTES_EACH), _MOST_BYTES_EACH)
@@ -79,7 +94,7 @@ class Lanes:
         for partition in partitions:
             if partition.skip and not self._aligner.held(partition.name):
                 self._skip(partition, partition.skip)
-        fetch(self._cluster, [p for p in partitions if not p.has_batches and not p.skip], size)
+        fetch(cluster, [p for p in partitions if not p.has_batches and not p.skip], size)
 
         offsets = [partition.offset for partition in partitions]
         for partition in partitions:
@@ -128,17 +143,17 @@ class Lanes:
             RELEASE_RECORDS if fitting.all() else min(max(1, int(fitting.sum())), RELEASE_RECORDS)
         )
 
-    def _follow(self, topic: Topic) -> None:
+    def _follow(self, cluster: Cluster, topic: Topic) -> None:
         name = topic.name
         known = self._position(name) if name in self._topics else self._stored.get(name)
         if known and topic.id and known["id"] not in (None, str(topic.id)):
-            self._begin(topic)
+            self._begin(cluster, topic)
             self._former_ids.add(known["id"])
             lost = sum(place.get("lost", 0) for place in known["partitions"])
             self._gaps[self._topics[name][0]] = _OpenGap(lost)
             log.warning("%s: gap in %s: it was recreated, and is read anew", self._name, name)
         elif not known:
-            self._begin(topic)
+            self._begin(cluster, topic)
         elif name not in self._topics:
             for index, place in enumerate(known["partitions"]):
                 partition = Partition(name, topic.id, index, place["offset"], place["epoch"])
@@ -152,8 +167,8 @@ class Lanes:
         for partition, leader in zip(self._topics[name], topic.leaders, strict=False):
             partition.leader = leader
 
-    def _begin(self, topic: Topic) -> None:
-        starts = earliest_offsets(self._cluster, partitions_of(topic))
+    def _begin(self, cluster: Cluster, topic: Topic) -> None:
+        starts = earliest_offsets(cluster, partitions_of(topic))
         for former in self._topics.pop(topic.name, []):
             self._aligner.remove(former.name)
             self._gaps.pop(former, None)

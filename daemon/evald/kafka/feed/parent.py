@@ -18,12 +18,12 @@ from evald.decode.columns import Events
 from evald.errors import EvaldError
 from evald.feed import Bookmark, Delivery
 from evald.kafka.feed.health import health
-from evald.kafka.feed.pipe import Pipe
+from evald.kafka.feed.pipe import Hurry, Pipe, Quiet
 
 log = logging.getLogger(__name__)
 
 SILENCE_SECONDS = 60  # well above the time limits on the child's own requests
-_HEARTBEAT_SECONDS = 0.4
+_CHECK_SILENCE_SECONDS = 1
 _TELL_DURABLE_SECONDS = 1
 _EXIT_SECONDS = 3
 _MOST_DEATHS_A_MINUTE = 3
@@ -37,13 +37,16 @@ class KafkaFeed:
             for name, monitor in config.monitors.items()
             if any(source.topic for _, source in monitor.sources)
         )
-        self._heartbeats: dict[str, Delivery] = {}  # the last delivery, less its news
+        self._no_events = {name: Events.none(config.monitors[name]) for name in self.monitors}
+        self._latest: dict[str, Delivery] = {}  # the last delivery, less its events and gaps
+        self._notices: list[Delivery] = []  # of a new child, for the next poll
         # Silence is measured in time spent listening, so that a busy daemon blames no child.
         self._listened_seconds = 0.0
         self._heard_at: dict[str, float] = {}
         self._silences = Counter[str]()  # since the monitor's clock last moved
-        self._passed_on_at: dict[str, float] = {}
-        self._durable: Mapping[str, Bookmark] = {}
+        self._check_silence_at = 0.0
+        self._durable: dict[str, Bookmark] = {}
+        self._untold: dict[str, Bookmark] = {}
         self._told_at = 0.0
         self._deaths: deque[float] = deque(maxlen=_MOST_DEATHS_A_MINUTE)
 
@@ -51,31 +54,29 @@ class KafkaFeed:
         self._start_child(bookmarks, "connecting to Kafka")
 
     def poll(self, timeout_seconds: float) -> list[Delivery]:
-        if silent := next(filter(self._is_silent, self.monitors), None):
-            self._replace_stuck_child(silent)
-        quietest = min(self._passed_on_at, key=self._passed_on_at.__getitem__)
-        until_heartbeat = self._passed_on_at[quietest] + _HEARTBEAT_SECONDS - time.monotonic()
+        self._check_silence()
+        self._tell_durable_if_due()
         try:
-            if delivery := self._listen(max(0, min(timeout_seconds, until_heartbeat))):
-                if delivery.bookmark.clock > self._heartbeats[delivery.monitor].bookmark.clock:
-                    del self._silences[delivery.monitor]
-                return [self._note(delivery)]
+            if not self._notices:
+                return self._deliveries(self._listen(timeout_seconds))
         except EOFError:
             self._replace_dead_child()
-        if until_heartbeat > timeout_seconds:
-            return []
-        self._passed_on_at[quietest] = time.monotonic()
-        return [self._heartbeats[quietest]]
+        notices, self._notices = self._notices, []
+        return notices
+
+    def hurry(self, monitor: str) -> None:
+        if not self._pipe.is_clogged:
+            self._pipe.send(Hurry(monitor))
 
     def wake(self) -> None:
         with suppress(AttributeError):  # it has not started
             self._pipe.wake()
 
     def committed(self, bookmarks: Mapping[str, Bookmark]) -> None:
-        self._durable = {**self._durable, **bookmarks}
-        is_due = time.monotonic() - self._told_at >= _TELL_DURABLE_SECONDS
-        if is_due and not self._pipe.is_clogged:
-            self._tell_durable()
+        for name, bookmark in bookmarks.items():
+            if name not in self._durable or bookmark.positions != self._durable[name].positions:
+                self._durable[name] = self._untold[name] = bookmark
+        self._tell_durable_if_due()
 
     def close(self) -> None:
         if not self._pipe.is_closed:
@@ -83,9 +84,12 @@ class KafkaFeed:
             self._end_child()
 
     def _start_child(self, bookmarks: Mapping[str, Bookmark], problem: str) -> None:
-        for name in self.monitors:
-            nothing = Events.none(self._config.monitors[name])
-            self._note(Delivery(name, nothing, bookmarks[name], [], health(problem, {}), problem))
+        down = health(problem, {})
+        self._notices = [
+            self._note(Delivery(name, self._no_events[name], bookmarks[name], [], down, problem))
+            for name in self.monitors
+        ]
+        self._untold = dict(self._durable)
         ours, theirs = socket.socketpair()
         with theirs:
             self._child = subprocess.Popen(
@@ -97,27 +101,54 @@ class KafkaFeed:
         self._pipe = Pipe(ours)
         self._pipe.send((self._config, dict(bookmarks), logs.settings(), WALL.offset))
 
+    def _listen(self, timeout_seconds: float) -> Delivery | Quiet | None:
+        started = time.monotonic()
+        message: Delivery | Quiet | None = self._pipe.receive(timeout_seconds)
+        self._listened_seconds += min(time.monotonic() - started, timeout_seconds)
+        return message
+
+    def _deliveries(self, message: Delivery | Quiet | None) -> list[Delivery]:
+        if isinstance(message, Quiet):
+            return [self._note(self._heartbeat(name, message.clock)) for name in message.monitors]
+        return [self._note(message)] if message else []
+
+    def _heartbeat(self, name: str, clock: int) -> Delivery:
+        last = self._latest[name]
+        was = last.bookmark
+        bookmark = Bookmark(
+            max(was.clock, clock), was.positions, max(was.watermark or clock, clock)
+        )
+        return Delivery(name, last.events, bookmark, [], last.health)
+
     def _note(self, delivery: Delivery) -> Delivery:
         name = delivery.monitor
-        nothing = Events.none(self._config.monitors[name])
-        self._heartbeats[name] = replace(delivery, events=nothing, gaps=[])
-        self._heard_at[name], self._passed_on_at[name] = self._listened_seconds, time.monotonic()
+        if name in self._silences and delivery.bookmark.clock > self._latest[name].bookmark.clock:
+            del self._silences[name]
+        nothing = self._no_events[name]
+        is_bare = delivery.events is nothing
+        self._latest[name] = delivery if is_bare else replace(delivery, events=nothing, gaps=[])
+        self._heard_at[name] = self._listened_seconds
         return delivery
 
-    def _listen(self, timeout_seconds: float) -> Delivery | None:
-        started = time.monotonic()
-        delivery: Delivery | None = self._pipe.receive(timeout_seconds)
-        self._listened_seconds += min(time.monotonic() - started, timeout_seconds)
-        return delivery
+    def _check_silence(self) -> None:
+        if self._listened_seconds >= self._check_silence_at:
+            self._check_silence_at = self._listened_seconds + _CHECK_SILENCE_SECONDS
+            if silent := next(filter(self._is_silent, self.monitors), None):
+                self._replace_stuck_child(silent)
 
     def _is_silent(self, name: str) -> bool:
         """Each child gets twice as long as the last, so that work that is only slow gets done."""
         patience = SILENCE_SECONDS * 2.0 ** self._silences[name]
         return self._listened_seconds - self._heard_at[name] > patience
 
+    def _tell_durable_if_due(self) -> None:
+        is_due = self._untold and time.monotonic() - self._told_at >= _TELL_DURABLE_SECONDS
+        if is_due and not self._pipe.is_clogged:
+            self._tell_durable()
+
     def _tell_durable(self) -> None:
-        self._told_at = time.monotonic()
-        self._pipe.send(self._durable)
+        self._pipe.send(self._untold)
+        self._untold, self._told_at = {}, time.monotonic()
 
     def _end_child(self) -> int:
         self._pipe.close()
@@ -146,4 +177,4 @@ class KafkaFeed:
         self.start(self._delivered())
 
     def _delivered(self) -> dict[str, Bookmark]:
-        return {name: last.bookmark for name, last in self._heartbeats.items()}
+        return {name: last.bookmark for name, last in self._latest.items()}

@@ -9,10 +9,23 @@ import socket
 import threading
 import time
 from contextlib import suppress
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 _LENGTH_BYTES = 8
 _READ_BYTES = 2**20
+
+
+class Quiet(NamedTuple):
+    """From the child: these monitors have had nothing new since their last deliveries."""
+
+    monitors: list[str]
+    clock: int
+
+
+class Hurry(NamedTuple):
+    """To the child."""
+
+    monitor: str
 
 
 def pack(message: object) -> bytes:

@@ -1,6 +1,7 @@
 """One monitor's loop: read, release, decode, deliver, and say what is wrong meanwhile."""
 
 import logging
+import threading
 import time
 from collections.abc import Generator, Iterator
 from dataclasses import replace
@@ -13,22 +14,31 @@ from evald.decode.decoder import Decoder
 from evald.decode.registry import RegistryUnavailableError
 from evald.feed import Bookmark, Delivery, Gap
 from evald.join.arrivals import count_mistimed, tolerance_for
-from evald.kafka.cluster import Cluster
 from evald.kafka.feed.health import health
 from evald.kafka.feed.lanes import Lanes
+from evald.kafka.feed.watch import POLL_SECONDS, SURVEY_SECONDS, Watch
+from evald.kafka.partition import NO_EPOCH
+from evald.kafka.pool import ClusterPool
 from evald.kafka.problems import UnreadableError
 from evald.records import Records
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.25  # once caught up, the clock trails the wall by about this much
-_SURVEY_SECONDS = 2
 _GRACE_SECONDS = 2  # a change of leader takes less, and is no problem
 _RETRY_SECONDS = 1
 
 
 class MonitorReader:
-    def __init__(self, name: str, config: Config, kafka: Kafka, bookmark: Bookmark) -> None:
+    """With a `watch` it shares connections, and sleeps for as long as there is nothing to read."""
+
+    def __init__(
+        self,
+        name: str,
+        config: Config,
+        kafka: Kafka,
+        bookmark: Bookmark,
+        watch: Watch | None = None,
+    ) -> None:
         self._name = name
         self._monitor = monitor = config.monitors[name]
         self._decoders: dict[str, list[Decoder]] = {}
@@ -36,8 +46,10 @@ class MonitorReader:
             decoder = Decoder(monitor, stream, source, config.schema_registry)
             for topic in dict.fromkeys(source.topic):
                 self._decoders.setdefault(topic, []).append(decoder)
-        self._cluster = Cluster(kafka)
-        self._lanes = Lanes(name, monitor, self._cluster, bookmark)
+        self._watch = watch
+        self._pool = watch.pool if watch else ClusterPool(kafka)
+        self._alarm = threading.Event()
+        self._lanes = Lanes(name, monitor, bookmark)
         self._bookmark = bookmark
         self._survey_at = 0.0
         self._failing_since: float | None = -_GRACE_SECONDS  # a first failure gets no grace
@@ -47,6 +59,7 @@ class MonitorReader:
     def deliveries(self) -> Iterator[Delivery]:
         while True:
             started = time.monotonic()
+            self._alarm.clear()
             moved = self._read()
             released, gaps, bookmark = self._lanes.release()
             events = yield from self._decode_patiently(released)
@@ -56,22 +69,38 @@ class MonitorReader:
             count = sum(map(len, released.values()))
             if self._kafka_problem:
                 time.sleep(_RETRY_SECONDS)
+            elif self._failing_since is not None and not count:
+                time.sleep(POLL_SECONDS)  # hurrying would not help
+            elif self._watch and not (moved or count) and self._lanes.is_at_rest:
+                self._sleep(self._watch)
             elif count < self._lanes.release_size and not (
                 (moved or count) and self._lanes.is_behind
             ):
-                time.sleep(max(0, started + _POLL_SECONDS - time.monotonic()))
+                self._alarm.wait(started + POLL_SECONDS - time.monotonic())
+
+    def hurry(self) -> None:
+        """Its next turn comes at once. For any thread."""
+        self._alarm.set()
 
     def close(self) -> None:
-        self._cluster.close()
+        self._pool.close_unused(for_seconds=0)
+
+    def _sleep(self, watch: Watch) -> None:
+        # A log diverges only under a new leader, which the watch sees without the epoch. That way
+        # two monitors at the end of one partition are at the same place.
+        places = [partition.place._replace(epoch=NO_EPOCH) for partition in self._lanes.partitions]
+        until = watch.sleep(self._name, self._lanes.surveyed, places, self._alarm)
+        self._bookmark = self._lanes.rested(until)
 
     def _read(self) -> bool:
         """Returns whether any partition moved."""
         started = time.monotonic()
         try:
-            if self._failing_since is not None or started >= self._survey_at:
-                self._lanes.survey()
-                self._survey_at = started + _SURVEY_SECONDS
-            moved = self._lanes.read()
+            with self._pool.borrowed() as cluster:
+                if self._failing_since is not None or started >= self._survey_at:
+                    self._lanes.survey(cluster)
+                    self._survey_at = started + SURVEY_SECONDS
+                moved = self._lanes.read(cluster)
         except UnreadableError as error:
             if self._failing_since is None:
                 self._failing_since = started

@@ -1,0 +1,175 @@
+"""Monitors with nothing to read share one watch, and miss nothing for it."""
+
+from collections import defaultdict
+from contextlib import closing, contextmanager
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from evald.clock import wall_clock
+from evald.config.kafka import Kafka
+from evald.config.root import Config
+from evald.feed import Gap
+from evald.kafka.cluster import Cluster
+from evald.kafka.feed import KafkaFeed
+from evald.kafka.partition import partitions_of
+from evald.kafka.pool import ClusterPool
+from evald.kafka.problems import ThrottledError
+from evald.kafka.sessions import FetchSessions
+from evald.times import MILLISECOND, SECOND
+from tests.kafka.reading import START, config, digests, monitor, now_ms, scores
+from tests.servers.kafka import Broker
+
+
+class Listening:
+    def __init__(self, feed, child):
+        self.feed, self.child = feed, child
+        self.heard = defaultdict(list)
+
+    def until(self, check):
+        deadline = wall_clock() + 60 * SECOND
+        while not check():
+            assert wall_clock() < deadline
+            for delivery in self.feed.poll(1):
+                assert delivery.bookmark.clock >= self.clock(delivery.monitor)
+                self.heard[delivery.monitor].append(delivery)
+
+    def until_asleep(self, *names):
+        """Only a heartbeat from the watch has the very positions of the delivery before it."""
+        now = wall_clock()
+
+        def is_asleep(name):
+            *_, before, last = [START, START, *(d.bookmark for d in self.heard[name])]
+            return last.clock > now and last.positions is before.positions
+
+        self.until(lambda: all(map(is_asleep, names)))
+
+    def clock(self, name):
+        return self.heard[name][-1].bookmark.clock if self.heard[name] else START.clock
+
+    def predictions(self, name, column="id"):
+        return [cell for d in self.heard[name] for cell in d.events.predictions[column].tolist()]
+
+
+@contextmanager
+def listening(broker, **topics):
+    settings = config(broker, **{name: monitor(topic) for name, topic in topics.items()})
+    others = psutil.Process().children()
+    with closing(KafkaFeed(Config.model_validate(settings))) as feed:
+        feed.start(dict.fromkeys(topics, START))
+        [child] = set(psutil.Process().children()) - set(others)
+        yield Listening(feed, child)
+
+
+def test_records_and_new_partitions_wake_every_monitor_that_reads_them(kafka):
+    shared, other = kafka.create_topic(2), kafka.create_topic()
+    with listening(kafka, a=shared, b=shared, c=other) as heard:
+        for id_ in range(3):
+            heard.until_asleep(*"abc")
+            if id_ == 2:
+                with kafka.admin() as admin:
+                    admin.create_partitions({shared: 3})
+            kafka.produce(shared, scores([id_]), partition=id_)
+        heard.until(lambda: len(heard.predictions("a") + heard.predictions("b")) == 6)
+        heard.until_asleep(*"abc")
+    assert [heard.predictions(name) for name in "abc"] == [digests(range(3))] * 2 + [[]]
+
+
+def test_a_record_with_an_old_timestamp_arrives_no_earlier_than_the_last_heartbeat(kafka):
+    topic = kafka.create_topic()
+    with listening(kafka, m=topic) as heard:
+        heard.until_asleep("m")
+        heard.until_asleep("m")
+        clock = heard.clock("m")
+        kafka.produce(topic, scores([1]), timestamps_ms=[now_ms() - 60_000])
+        heard.until(lambda: heard.predictions("m"))
+    assert clock <= heard.predictions("m", "arrival")[0] <= now_ms() * MILLISECOND
+
+
+def test_a_topic_that_goes_is_the_problem_of_its_own_monitor(kafka):
+    going, staying = kafka.create_topic(), kafka.create_topic()
+    with listening(kafka, going=going, staying=staying) as heard:
+        heard.until_asleep("going", "staying")
+        with kafka.admin() as admin:
+            admin.delete_topics([going])
+        heard.until(lambda: heard.heard["going"][-1].problem == f"the topic {going} does not exist")
+        stopped = heard.clock("going")
+        heard.until_asleep("staying")
+        assert heard.clock("going") == stopped
+
+        kafka.create_topic(name=going)
+        kafka.produce(going, scores([1]))
+        heard.until_asleep("going", "staying")
+    assert heard.predictions("going") == digests([1])
+    assert [gap for d in heard.heard["going"] for gap in d.gaps] == [Gap(going, 0)]
+    assert not any(delivery.problem for delivery in heard.heard["staying"][1:])
+
+
+def test_a_monitor_that_is_hurried_takes_a_turn_of_its_own(kafka):
+    with listening(kafka, m=kafka.create_topic()) as heard:
+        heard.until_asleep("m")
+        positions, now = heard.heard["m"][-1].bookmark.positions, wall_clock()
+        heard.feed.hurry("m")
+        heard.until(lambda: heard.heard["m"][-1].bookmark.positions is not positions)
+    assert heard.clock("m") > now
+
+
+def test_a_broker_that_grants_no_session_is_watched_all_the_same(tmp_path):
+    with Broker(tmp_path, {"max.incremental.fetch.session.cache.slots": 0}) as broker:
+        topic = broker.create_topic(2)
+        with listening(broker, m=topic) as heard:
+            heard.until_asleep("m")
+            broker.produce(topic, scores([1]))
+            heard.until_asleep("m")
+    assert heard.predictions("m") == digests([1])
+
+
+@pytest.fixture
+def session(kafka):
+    """Sessions, the ends of three empty partitions, and the answers that the broker has given."""
+    topic, answers = kafka.create_topic(3), []
+    with closing(Cluster(Kafka(bootstrap_servers=kafka.bootstrap))) as cluster:
+        places = [partition.place for partition in partitions_of(*cluster.describe([topic]))]
+
+        def ask(requests):
+            answers.extend((answered := cluster.ask(requests)).values())
+            return answered
+
+        spy = SimpleNamespace(ask=ask)
+        yield FetchSessions(spy), places, answers, spy
+
+
+def test_a_session_says_nothing_of_what_has_not_changed_and_forgets_no_change(kafka, session):
+    sessions, places, answers, _ = session
+    assert sessions.at_end(places) == sessions.at_end(places) == set(places)
+    assert [len(answer.responses) for answer in answers] == [1, 0]
+
+    kafka.produce(places[0].topic, scores([1]), partition=0)
+    moved = places[0]._replace(offset=1)
+    assert sessions.at_end(places) == sessions.at_end(places) == set(places[1:])
+    assert sessions.at_end([places[0], moved]) == {moved}
+    assert sessions.at_end(places[:1]) == set()
+
+    kafka.produce(places[0].topic, scores([2]), partition=1)  # while it is out of the session
+    assert sessions.at_end([moved, *places[1:]]) == {moved, places[2]}
+
+
+def test_the_empty_answer_of_a_broker_that_throttles_proves_nothing(session):
+    sessions, places, _, spy = session
+    sessions.at_end(places)
+    throttled = SimpleNamespace(throttle_time_ms=5, error_code=0, responses=[])
+    spy.ask = lambda requests: dict.fromkeys(requests, throttled)
+    with pytest.raises(ThrottledError):
+        sessions.at_end(places)
+
+
+def test_a_pool_lends_the_same_connections_again_and_makes_nobody_wait_for_them():
+    pool = ClusterPool(Kafka(bootstrap_servers="127.0.0.1:9092"))  # they connect only on demand
+    with pool.borrowed() as first, pool.borrowed() as second:
+        assert first is not second
+    with pool.borrowed() as again:
+        assert again is first
+    pool.close_unused(for_seconds=0)
+    with pool.borrowed() as fresh:
+        assert fresh not in (first, second)
