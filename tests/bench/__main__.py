@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.bench import against_river, decoding, responsiveness, state_growth, waiting
+from tests.bench import against_river, decoding, reader, responsiveness, state_growth, waiting
 from tests.bench.flink.race import race
 
 BENCHMARKS = {
@@ -14,6 +14,7 @@ BENCHMARKS = {
     "backlog": against_river.backlog,
     "replay": against_river.replay,
     "decoding": decoding.decoding,
+    "reader": reader.reader,
     "scrapes": responsiveness.scrapes,
     "idle": responsiveness.idle,
     "window_length": state_growth.window_length,

@@ -18,7 +18,7 @@ from evald.kafka.pool import ClusterPool
 from evald.kafka.problems import ThrottledError
 from evald.kafka.sessions import FetchSessions
 from evald.times import MILLISECOND, SECOND
-from tests.kafka.reading import START, config, digests, monitor, now_ms, scores
+from tests.kafka.reading import START, Reading, config, digests, monitor, now_ms, scores
 from tests.servers.kafka import Broker
 
 
@@ -129,6 +129,7 @@ def test_a_broker_that_grants_no_session_is_watched_all_the_same(tmp_path):
 def session(kafka):
     """Sessions, the ends of three empty partitions, and the answers that the broker has given."""
     topic, answers = kafka.create_topic(3), []
+    Reading(config(kafka, m=monitor(topic))).catch_up()  # a new partition is not led at once
     with closing(Cluster(Kafka(bootstrap_servers=kafka.bootstrap))) as cluster:
         places = [partition.place for partition in partitions_of(*cluster.describe([topic]))]
 

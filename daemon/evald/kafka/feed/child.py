@@ -21,6 +21,7 @@ from evald.kafka.feed.group import OffsetCopier
 from evald.kafka.feed.pipe import Hurry, pack, wait_for_message
 from evald.kafka.feed.reader import MonitorReader
 from evald.kafka.feed.watch import Watch
+from evald.process import tune_process
 
 log = logging.getLogger("evald.kafka.feed")
 
@@ -35,6 +36,7 @@ def main(pipe: socket.socket) -> None:
     config, bookmarks, log_settings, WALL.offset = wait_for_message(messages)
     logs.configure(**log_settings)
     threading.excepthook = _die
+    tune_process()
     _allow_open_files()
     gc.freeze()
     gc.set_threshold(100_000)  # records come by the ten thousand, and form no cycles
