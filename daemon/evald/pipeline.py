@@ -43,6 +43,7 @@ class Pipeline:
         root: Keyspace,
         period_tiers: tuple[Tier, ...] = TIERS,
         on_pairs: Callable[[Traced], None] | None = None,
+        join: Join | None = None,
     ) -> None:
         self.name = name
         self.monitor = monitor
@@ -50,7 +51,7 @@ class Pipeline:
         keep_meaning(name, monitor, keyspace)
         migrate(name, monitor, keyspace)
         ids = id_keyspace(monitor, keyspace)
-        self._join = Join(monitor, keyspace.under("join"), ids and ids.under("join"))
+        self._join = join or Join(monitor, keyspace.under("join"), ids and ids.under("join"))
         self._summaries = Summaries(monitor, keyspace, self._join.no_changes(), period_tiers)
         self._errors = DearestErrors(
             monitor,

@@ -6,13 +6,25 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tests.bench import against_river, decoding, reader, responsiveness, state_growth, waiting
+from tests.bench import (
+    against_river,
+    decoding,
+    reader,
+    replaying,
+    responsiveness,
+    state_growth,
+    waiting,
+)
 from tests.bench.flink.race import race
 
 BENCHMARKS = {
     "flink": race,
     "backlog": against_river.backlog,
     "replay": against_river.replay,
+    "replay_tables": replaying.tables,
+    "replay_memory": replaying.memory,
+    "seed_memory": replaying.seed_memory,
+    "replay_steps": replaying.steps,
     "decoding": decoding.decoding,
     "reader": reader.reader,
     "scrapes": responsiveness.scrapes,

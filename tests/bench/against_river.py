@@ -5,7 +5,16 @@ import re
 from math import isclose
 
 from tests.bench import traffic
-from tests.bench.measure import EVALD, RIVER_LOOP, RUNS, Timing, Topics, drain, timed
+from tests.bench.measure import (
+    EVALD,
+    RIVER_LOOP,
+    RUNS,
+    Timing,
+    Topics,
+    compile_source,
+    drain,
+    timed,
+)
 from tests.servers.kafka import Broker
 
 EVENTS = 2_000_000
@@ -31,6 +40,7 @@ def backlog(folder):
 
 
 def replay(folder):
+    compile_source()
     paths = {stream: folder / f"{stream}.jsonl" for stream in ("predictions", "outcomes")}
     with paths["predictions"].open("wb") as predictions, paths["outcomes"].open("wb") as outcomes:
         for stream, _, message in traffic.messages(EVENTS):

@@ -1,10 +1,12 @@
 """Timing whole processes, and talking to a running evald without getting in its way."""
 
+import compileall
 import re
 import resource
 import subprocess
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -32,6 +34,12 @@ class Timing(NamedTuple):
 
     def __str__(self):
         return f"{self.wall:.1f} s ({self.cpu:.1f} s of CPU)"
+
+
+def compile_source():
+    """As pip does when it installs. Where Python may not write bytecode, each start would compile."""
+    for package in ("evald", "metrics_core"):
+        compileall.compile_dir(Path(find_spec(package).origin).parent, quiet=1)
 
 
 def timed(*command):

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from evald.config.root import Config
+from evald.decode.columns import Events
 from evald.errors import EvaldError
 from evald.pipeline import Pipeline
 from evald.replay import timeline
@@ -122,7 +123,8 @@ def test_the_seeded_state_is_that_of_a_monitor_that_saw_each_event_come():
     config = configured(made, told[:-4], wait="3h", windows=windows)
     seed_monitors(config, store := MemoryStore())
     seeded, live = stored(config, store), stored(config, MemoryStore())
-    events, _ = decode_files(seed_plan("m", config.monitors["m"]), lambda size: None)
+    spool, _ = decode_files(seed_plan("m", config.monitors["m"]), lambda size: None)
+    events = Events.concatenate([spool.notes, *spool.in_order()])
     arrivals = sorted(
         [*events.predictions["arrival"].tolist(), *events.outcomes["arrival"].tolist()]
     )

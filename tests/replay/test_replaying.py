@@ -13,7 +13,7 @@ import duckdb
 import pytest
 
 from evald.files import delimited
-from evald.replay import decoding, evaluation
+from evald.replay import decoding, joining, scratch
 from tests.replay.command import configure, evald, replayed, words, write
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
@@ -55,8 +55,11 @@ def test_worker_processes_and_a_store_on_disk_change_nothing(monkeypatch):
     config = configure(PREDICTIONS, OUTCOMES, "csv", wait="1h")
     expected = replayed(config).text
     monkeypatch.setattr(delimited, "CHUNK_ROWS", 30)
-    monkeypatch.setattr(decoding, "CHUNKS_WITHOUT_WORKERS", 1)
-    monkeypatch.setattr(evaluation, "EVENTS_IN_MEMORY", 0)
+    monkeypatch.setattr(decoding, "EVENTS_OF_A_RUN", 30)
+    monkeypatch.setattr(decoding, "BYTES_ON_ONE_CORE", 0)
+    monkeypatch.setattr(scratch, "BYTES_WITHOUT_A_FILE", 0)
+    monkeypatch.setattr(joining, "EVENTS_ON_ONE_CORE", 0)
+    monkeypatch.setattr(joining, "BYTES_JOINED_IN_MEMORY", 0)
     assert replayed(config).text == expected
 
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -73,7 +76,21 @@ def replay(
     query = _query({name: text for name, text in period_options.items() if text}, format_name)
     loaded = load_config(config)
     plans = make_plans(loaded, monitor, {"predictions": predictions, "outcomes": outcomes})
-    run_replay(loaded, plans, format_name, query, pairs)
+    with _unwinding_on_signals():
+        run_replay(loaded, plans, format_name, query, pairs)
+
+
+@contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """So that temporary folders are removed. A signal that is ignored, as by nohup, stays so."""
+    fatal = [s for s in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(s) == signal.SIG_DFL]
+    for each in fatal:
+        signal.signal(each, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for each in fatal:
+            signal.signal(each, signal.SIG_DFL)
 
 
 def _query(given: dict[str, str], format_name: str) -> PeriodQuery:

@@ -13,9 +13,11 @@ from evald.export.terminal import counted, paragraph, printable
 from evald.onboarding import findings
 from evald.onboarding.examples import examples
 from evald.onboarding.reading import DecodedSample, decode_sample, samples_of
-from evald.replay.diagnosis import misspellings, rejection_summary, shared_ids, why_no_pairs
+from evald.replay.diagnosis import misspellings, rejection_summary, why_no_pairs
 from evald.replay.evaluation import Replay
 from evald.replay.plan import files_by_source
+from evald.replay.runs import PREDICTIONS
+from evald.replay.spool import Spool
 
 
 class Check:
@@ -86,21 +88,22 @@ class Check:
         if len(events.predictions) and len(events.labelled_ids):
             yield from paragraph(f"Ids: {findings.matches(monitor, events, is_whole)}")
             yield from paragraph(f"Label delay: {findings.delays(monitor, events, is_whole)}")
-        snapshot = Replay(self._name, monitor, events).finish()
+        spool = Spool.of(monitor, events)
+        snapshot = Replay(self._name, monitor, spool).finish()
         for warning in warnings(Figures(snapshot)):
             yield from paragraph(f"Warning: {warning}")
-        if reason := why_no_pairs(monitor, events, snapshot):
+        if reason := why_no_pairs(monitor, spool, snapshot):
             yield from paragraph(f"No pairs: {reason}")
-            if not self._may_pair_later(events, is_whole):
+            if not self._may_pair_later(spool, is_whole):
                 self._fail(reason)
 
-    def _may_pair_later(self, events: Events, is_whole: bool) -> bool:
+    def _may_pair_later(self, events: Spool, is_whole: bool) -> bool:
         """Whether the lack of pairs may lie with the sample, and not with the config."""
-        if not (len(events.predictions) and len(events.labelled_ids)):
+        if not (events.count(PREDICTIONS) and events.labelled):
             return False
         is_live = any(reading.sample.is_topic for reading in self._readings)
         is_settling = is_live and self._monitor.default_label is not None
-        return not is_whole or (is_settling and shared_ids(events) > 0)
+        return not is_whole or (is_settling and events.has_a_labelled_id())
 
     def _fail(self, reason: str) -> None:
         self.problems.append(printable(f"{self._name}: {reason}"))

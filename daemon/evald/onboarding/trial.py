@@ -22,6 +22,7 @@ from evald.onboarding.monitor_draft import MonitorDraft
 from evald.onboarding.reading import decode_sample
 from evald.onboarding.sample import sample_of_file
 from evald.replay.evaluation import Replay
+from evald.replay.spool import Spool
 from evald.times import NO_TIME
 
 _OPTIONAL = ("time", "version", "weight", "amount")  # a question about these spoils no trial
@@ -59,7 +60,7 @@ def try_out(draft: MonitorDraft, registry: SchemaRegistry | None) -> None:
     # All at once, which spares the detectors a walk through the sample's whole history.
     events.predictions["arrival"] = events.outcomes["arrival"] = NO_TIME
     try:
-        figures = Figures(Replay("in the sample", monitor, events).finish())
+        figures = Figures(Replay("in the sample", monitor, Spool.of(monitor, events)).finish())
     except EvaldError as error:  # its ids are reused
         return draft.sources[0].ask("id", f"{error}. With the label in each record, null will do.")
     return _judge_figures(draft, figures)

@@ -1,15 +1,17 @@
-"""Files become events. Big ones are decoded by worker processes while this one reads."""
+"""Files become a spool of events. Large ones are decoded by several processes.
 
-import gc
-import multiprocessing
-import os
-import signal
-import threading
-from collections import defaultdict, deque
+Nothing large goes through a pipe. Each process reads the files itself, decodes the groups of chunks
+that it is the first to reach, and writes their runs to a file of its own. They begin at different
+inputs, since passing over a chunk costs its reading.
+"""
+
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
+from contextlib import ExitStack
 from dataclasses import replace
-from itertools import chain, islice
+from functools import partial
+from itertools import groupby
+from operator import itemgetter
+from pathlib import Path
 from typing import NamedTuple
 
 from evald.clock import wall_clock
@@ -17,46 +19,57 @@ from evald.config.monitor import Stream
 from evald.decode.columns import Events
 from evald.decode.decoder import Decoder
 from evald.files.chunk import Chunk
+from evald.files.folders import files_at
 from evald.files.hints import table_hints
 from evald.files.reader import read_file
+from evald.replay.claims import Claims
+from evald.replay.forking import forked, usable_cores
 from evald.replay.plan import ReplayPlan
+from evald.replay.runs import SortedRun
+from evald.replay.scratch import ScratchFile
+from evald.replay.spool import EVENTS_OF_A_RUN, Spool, write_runs
 from evald.snapshot import Rejection
 
-CHUNKS_WITHOUT_WORKERS = 20  # starting workers takes about as long as decoding these
-_MOST_WORKERS = 4  # one reader cannot feed more
+BYTES_ON_ONE_CORE = 8 << 20
+_MOST_PROCESSES = 4
 
 
 class Decoded(NamedTuple):
-    events: Events
+    events: Spool
     never_found: dict[str, list[str]]  # by file: the fields of the config that no record has
 
 
-class _Part(NamedTuple):
-    place: int  # of its file in the plan
-    events: Events
+class _Group(NamedTuple):
+    place: int  # of its input in the plan
+    number: int
+    runs: list[SortedRun]
+    notes: Events
     never_found: list[str]
 
 
-def decode_files(plan: ReplayPlan, advance: Callable[[float], None]) -> Decoded:
-    chunks = (
-        (place, chunk)
-        for place, given in enumerate(plan.inputs)
-        for chunk in read_file(
-            given.path, table_hints(given.source, given.stream, plan.monitor.slices), advance
-        )
-    )
-    workers = min(os.cpu_count() or 1, _MOST_WORKERS)
-    first = islice(chunks, CHUNKS_WITHOUT_WORKERS if workers > 1 else None)
-    parts = [_decode_part(plan, place, chunk) for place, chunk in first]
-    if more := list(islice(chunks, 1)):
-        parts += _in_workers(plan, chain(more, chunks), workers)
+def decode_files(
+    plan: ReplayPlan, advance: Callable[[float], None], folder: Path | None = None
+) -> Decoded:
+    """`folder` is for the temporary files."""
+    spool, processes = Spool(plan.monitor, folder), _processes(plan)
+    claims = Claims(len(plan.inputs), is_shared=processes > 1)
+    with ExitStack() as stack:
+        workers = []
+        for number in range(1, processes):
+            (file := ScratchFile(folder)).open()
+            work = partial(_work, plan, claims, number, file)
+            workers.append((file, stack.enter_context(forked(work))))
+        done = [(spool.file, list(_decode(plan, claims, 0, spool.file, advance)))]
+        done += [(file, next(result)) for file, result in workers]
 
-    never_found: dict[str, list[str]] = defaultdict(list)
+    filed = sorted(((file, g) for file, groups in done for g in groups), key=lambda f: f[1][:2])
+    for file, group in filed:
+        spool.add_runs(file, group.runs, group.notes)
+    never_found: dict[str, list[str]] = {}
     for place, given in enumerate(plan.inputs):
-        if lacks := [set(p.never_found) for p in parts if p.place == place and len(p.events)]:
-            never_found[str(given.path)] += sorted(set.intersection(*lacks))
-    events = Events.concatenate([Events.none(plan.monitor), *(part.events for part in parts)])
-    return Decoded(events, never_found)
+        if lacks := [set(g.never_found) for _, g in filed if g.place == place and g.runs]:
+            never_found.setdefault(str(given.path), []).extend(sorted(set.intersection(*lacks)))
+    return Decoded(spool, never_found)
 
 
 def decode_chunk(decoder: Decoder, stream: Stream, chunk: Chunk) -> Events:
@@ -67,35 +80,59 @@ def decode_chunk(decoder: Decoder, stream: Stream, chunk: Chunk) -> Events:
     return replace(events, rejections=rejections)
 
 
-def _decode_part(plan: ReplayPlan, place: int, chunk: Chunk) -> _Part:
-    stream, source, _ = plan.inputs[place]
-    decoder = Decoder(plan.monitor, stream, source)
-    return _Part(place, decode_chunk(decoder, stream, chunk), decoder.never_found)
+def _processes(plan: ReplayPlan) -> int:
+    has_pipe = not all(file.is_file() for given in plan.inputs for file in files_at(given.path))
+    if has_pipe or plan.size_bytes() <= BYTES_ON_ONE_CORE:  # a pipe can be read only once
+        return 1
+    return min(usable_cores(), _MOST_PROCESSES)
 
 
-def _in_workers(
-    plan: ReplayPlan, chunks: Iterator[tuple[int, Chunk]], workers: int
-) -> Iterator[_Part]:
-    """In the order of the chunks, with only a few of them read ahead."""
-    # Not forked: DuckDB and the progress bar have threads.
-    context = multiprocessing.get_context("spawn")
-    pending: deque[Future[_Part]] = deque()
-    with ProcessPoolExecutor(workers, context, _start_worker) as pool:
-        for place, chunk in chunks:
-            pending.append(pool.submit(_decode_part, plan, place, chunk))
-            if len(pending) > 4 * workers:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
+def _work(plan: ReplayPlan, claims: Claims, first: int, file: ScratchFile) -> list[list[_Group]]:
+    """One item, since the parent reads none until its own work is done."""
+    return [list(_decode(plan, claims, first, file, lambda size: None))]
 
 
-def _start_worker() -> None:
-    """Ctrl-C is the parent's to handle, and a worker does not outlive it."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    gc.set_threshold(100_000)  # records come by the ten thousand, and form no cycles
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+def _decode(
+    plan: ReplayPlan,
+    claims: Claims,
+    first: int,
+    file: ScratchFile,
+    advance: Callable[[float], None],
+) -> Iterator[_Group]:
+    """This process's share of every input, from that place on and round."""
+    reported = 0.0
+    for turn in range(len(plan.inputs)):
+        place = (first + turn) % len(plan.inputs)
+        stream, source, _ = plan.inputs[place]
+        decoder = Decoder(plan.monitor, stream, source)
+        for number, chunks in groupby(_claimed(plan, place, claims), itemgetter(0)):
+            events = Events.concatenate([decode_chunk(decoder, stream, c) for _, c in chunks])
+            yield _Group(place, number, *write_runs(file, events), decoder.never_found)
+            advance((read := claims.bytes_read) - reported)
+            reported = read
 
 
-def _exit_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
+def _claimed(plan: ReplayPlan, place: int, claims: Claims) -> Iterator[tuple[int, Chunk]]:
+    """The chunks that fall to this process, each with the number of its group."""
+    bytes_read = 0.0
+
+    def advance(size: float) -> None:
+        nonlocal bytes_read
+        claims.note_progress(place, bytes_read := bytes_read + size)
+
+    stream, source, path = plan.inputs[place]
+    group, records, is_ours = -1, EVENTS_OF_A_RUN, False
+    if claims.has_ended(place):
+        return
+    for chunk in read_file(
+        path, table_hints(source, stream, plan.monitor.slices, only_read=True), advance
+    ):
+        if records >= EVENTS_OF_A_RUN:
+            group, records = group + 1, 0
+            is_ours = claims.take(place, group)
+        records += len(chunk.records)
+        if is_ours:
+            yield group, chunk
+        elif claims.has_ended(place):
+            return
+    claims.end(place)

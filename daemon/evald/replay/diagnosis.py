@@ -3,18 +3,17 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from evald.config.monitor import Monitor, Stream
 from evald.config.windows import ALL
-from evald.decode.columns import Events
 from evald.detectors import conflicts
 from evald.errors import EvaldError
 from evald.export.figures import Figures
 from evald.export.terminal import counted, paragraph, printable
 from evald.gauges import catalog
+from evald.replay.runs import OUTCOMES, PREDICTIONS
+from evald.replay.spool import Spool
 from evald.snapshot import MonitorSnapshot, Rejection
-from evald.times import NO_TIME, format_duration
+from evald.times import format_duration
 
 _CAUSES_SHOWN = 3
 _PLACES_SHOWN = 3
@@ -59,42 +58,38 @@ def refuse_reused_ids(snapshot: MonitorSnapshot, is_last: bool) -> None:
         )
 
 
-def shared_ids(events: Events) -> int:
-    return len(np.intersect1d(events.predictions["id"], events.labelled_ids))
-
-
-def has_no_outcomes_yet(monitor: Monitor, events: Events) -> bool:
+def has_no_outcomes_yet(monitor: Monitor, events: Spool) -> bool:
     """Whether their files are empty, as on a quiet night. That is no fault."""
-    was_read = events.skipped.get("outcomes") or any(
-        r.stream == "outcomes" for r in events.rejections
+    notes = events.notes
+    was_read = notes.skipped.get("outcomes") or any(
+        r.stream == "outcomes" for r in notes.rejections
     )
-    return bool(
-        monitor.outcomes and len(events.predictions) and not len(events.outcomes) and not was_read
-    )
+    is_empty = not events.count(OUTCOMES) and not was_read
+    return bool(monitor.outcomes and events.count(PREDICTIONS) and is_empty)
 
 
-def why_no_pairs(monitor: Monitor, events: Events, snapshot: MonitorSnapshot) -> str | None:
+def why_no_pairs(monitor: Monitor, events: Spool, snapshot: MonitorSnapshot) -> str | None:
     """None if something was evaluated."""
     figures = Figures(snapshot)
     if any(count for (_, window), count in figures.under(catalog.PAIRS).items() if window == ALL):
         return None
-    if not len(events.predictions):
+    if not events.count(PREDICTIONS):
         return _why_none(figures, "predictions")
-    if figures.get(catalog.EVENTS, "predictions", "in_sample") == len(events.predictions):
+    if figures.get(catalog.EVENTS, "predictions", "in_sample") == events.count(PREDICTIONS):
         return "every prediction is in-sample: none has a `time` after its `trained_until`"
     if monitor.default_label is not None and monitor.wait is not None:
         return _why_unsettled(figures, events, monitor.wait)
-    if not len(events.labelled_ids):
+    if not events.labelled:
         if monitor.outcomes or figures.total(catalog.REJECTED, "outcomes"):
             return _why_none(figures, "outcomes")
         return (
             "no prediction has a `label`. Name its place under `fields`, or add a source of "
             "`outcomes`"
         )
-    if not shared_ids(events):
+    if not events.has_a_labelled_id():
         return (
-            f"no id of the {counted(len(events.outcomes), 'outcome')} matches one of the "
-            f"{counted(len(events.predictions), 'prediction')}. Ids are compared as text, so 007 "
+            f"no id of the {counted(events.count(OUTCOMES), 'outcome')} matches one of the "
+            f"{counted(events.count(PREDICTIONS), 'prediction')}. Ids are compared as text, so 007 "
             "is not 7, and A7 is not a7: see that `id` names the same thing on both sides. Where "
             "only the case differs, end both paths with `.lower()`"
         )
@@ -119,10 +114,10 @@ def _why_none(figures: Figures, stream: str) -> str:
     return f"there are no {stream}: their source holds no records"
 
 
-def _why_unsettled(figures: Figures, events: Events, wait: int) -> str:
+def _why_unsettled(figures: Figures, events: Spool, wait: int) -> str:
     if figures.total(catalog.CENSORED):
         return "all that has settled is censored: it was `unobserved`, and none is a `holdout`"
     rule = f"with `default_label`, a prediction is judged after `wait` ({format_duration(wait)})"
-    if events.predictions["arrival"].max() == NO_TIME:
+    if events.untimed(PREDICTIONS) == events.count(PREDICTIONS):
         return f"{rule}, but these have no `time`, so they wait for ever"
     return f"{rule}, and the events span less than that: all are still waiting"

@@ -92,8 +92,8 @@ def _steps(run: Replay, query: PeriodQuery) -> list[int]:
 
 
 def _periods(run: Replay, query: PeriodQuery) -> list[Period]:
-    with run.history(_calendar(run, query)) as read:
-        return read(query)
+    _, read = run.finished(_calendar(run, query))
+    return read(query)
 
 
 def _stored(run: Replay, query: PeriodQuery) -> dict[str, object]:
@@ -103,12 +103,12 @@ def _stored(run: Replay, query: PeriodQuery) -> dict[str, object]:
     calendar, span = _calendar(run, query), run.timeline.last - run.timeline.first
     if span > _MOST_PERIODS_OF_A_PAGE * calendar.length:
         calendar = Calendar.fitting(span, query.zone, _MOST_PERIODS_OF_A_PAGE)
-    with run.finished(calendar) as (pipeline, read):
+    pipeline, read = run.finished(calendar)
 
-        def rows(version: str | None) -> object:
-            drawn = [replace(row, confusion={}) for row in read(replace(query, version=version))]
-            return json_rows(drawn, query)
+    def rows(version: str | None) -> object:
+        drawn = [replace(row, confusion={}) for row in read(replace(query, version=version))]
+        return json_rows(drawn, query)
 
-        names = [s.labels[0] for s in run.finish().samples if s.metric is catalog.VERSION_SHADOW]
-        charts = {"served": rows(None), "versions": {name: rows(name) for name in names}}
-        return charts | incidents_and_errors(pipeline)
+    names = [s.labels[0] for s in run.finish().samples if s.metric is catalog.VERSION_SHADOW]
+    charts = {"served": rows(None), "versions": {name: rows(name) for name in names}}
+    return charts | incidents_and_errors(pipeline)

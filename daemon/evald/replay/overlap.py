@@ -6,29 +6,44 @@ nearest in time with the same id and version, or for an outcome the same id and 
 """
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evald.config.monitor import Monitor
-from evald.decode.columns import NO_LABEL, Events, Rows
+from evald.decode.columns import Rows
 from evald.join.entry import AT_ONCE
+from evald.replay.runs import PREDICTIONS
+from evald.replay.spool import Spool
+from evald.times import NO_TIME
 
 
-def without_overlap(topics: Events, files: Events, monitor: Monitor) -> Events:
-    """What only the topics hold."""
+def without_overlap(topics: Spool, files: Spool, monitor: Monitor, folder: Path) -> Spool:
+    """What only the topics hold. An id's events meet only each other, so it goes share by share."""
+    if not len(topics):
+        return topics
     names_one_event = bool(monitor.outcomes) and monitor.join != "latest"
     reach = max(AT_ONCE, monitor.wait or 0) if names_one_event else AT_ONCE
-    made, told = topics.predictions, topics.outcomes
-    is_filed = _is_cancelled(made, files.predictions, ["version", "label"], reach)
-    may_lack_ids = not monitor.outcomes and bool((made["label"] != NO_LABEL).any())
-    if may_lack_ids and len(files.predictions) and not is_filed.any():
-        is_filed = made["time"] <= files.predictions["time"].max()
-    return replace(
-        topics,
-        predictions=made[~is_filed],
-        outcomes=told[~_is_cancelled(told, files.outcomes, ["label"], reach)],
-    )
+    rest, shares = Spool(monitor, folder), topics.shares + files.shares - 1
+    filed_until = NO_TIME
+    for number in range(shares):
+        own, filed = topics.share(number, shares), files.share(number, shares)
+        made, told = own.predictions, own.outcomes
+        made = made[~_is_cancelled(made, filed.predictions, ["version", "label"], reach)]
+        told = told[~_is_cancelled(told, filed.outcomes, ["label"], reach)]
+        rest.add(replace(own, predictions=made, outcomes=told))
+        filed_until = int(filed.predictions["time"].max(initial=filed_until))
+
+    may_lack_ids = not monitor.outcomes and topics.labelled
+    if may_lack_ids and rest.count(PREDICTIONS) == topics.count(PREDICTIONS):
+        rest = Spool(monitor, folder)
+        for own in topics.in_order():
+            rest.add(
+                replace(own, predictions=own.predictions[own.predictions["time"] > filed_until])
+            )
+    rest.add(topics.notes)
+    return rest
 
 
 def _is_cancelled(rows: Rows, filed: Rows, columns: list[str], reach: int) -> NDArray[np.bool_]:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from evald.errors import EvaldError
 from evald.export.pair_file import SUFFIXES
-from evald.join.join import Join
-from evald.replay.evaluation import Replay, scratch_keyspace
+from evald.join.changes import Changes
+from evald.replay.evaluation import Replay
+from evald.replay.joining import Batch, joined
 from evald.replay.plan import ReplayPlan
-from evald.replay.timeline import Timeline
 from evald.summaries.pair_records import PairList, as_records
 
 
@@ -29,14 +29,11 @@ def plan_with_ids(plans: Sequence[ReplayPlan], path: Path) -> ReplayPlan:
 
 
 def replayed_pairs(run: Replay, advance: Callable[[float], None]) -> Iterator[PairList]:
-    monitor, timeline = run.monitor, Timeline(run.events)
-    texts = run.events.origins | run.events.names
-    with scratch_keyspace(run.is_on_disk) as keyspace:
-        join = Join(monitor, keyspace.under("join"), keyspace.under("id_texts"))
-        for events, clock in timeline.until(timeline.last):
-            for changes in join.apply(events, clock, clock):
-                if pairs := changes.traced:
-                    yield PairList(monitor, as_records(pairs, monitor), pairs.ids(), texts)
-            advance(len(events))
-            if run.is_on_disk:
-                keyspace.commit()
+    monitor, notes = run.monitor.model_copy(update={"show_ids": True}), run.events.notes
+    texts = notes.origins | notes.names
+    with joined(monitor, run.events, [run.timeline.last]) as work:
+        for item in work:
+            if isinstance(item, Batch):
+                advance(len(item.events))
+            elif isinstance(item, Changes) and (pairs := item.traced):
+                yield PairList(run.monitor, as_records(pairs, monitor), pairs.ids(), texts)

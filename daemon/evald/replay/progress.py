@@ -5,11 +5,11 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
 
 log = logging.getLogger(__name__)
 
 _LOG_EVERY_SECONDS = 5
+_DRAW_EVERY_SECONDS = 0.1
 
 
 @contextmanager
@@ -21,8 +21,22 @@ def progress_bar(title: str, total: float) -> Iterator[Callable[[float], None]]:
     from rich.console import Console
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        yield partial(bar.advance, bar.add_task(title, total=total or None))
+    draw_at = 0.0
+
+    def advance(done: float) -> None:
+        nonlocal draw_at
+        bar.advance(task, done)
+        if time.monotonic() >= draw_at:
+            draw_at = time.monotonic() + _DRAW_EVERY_SECONDS
+            bar.refresh()
+
+    # It has no thread of its own, whose locks a fork might inherit.
+    console = Console(stderr=True)
+    with Progress(
+        console=console, auto_refresh=False, transient=True, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task(title, total=total or None)
+        yield advance
 
 
 def logged_progress(title: str, total: float) -> Callable[[float], None]:

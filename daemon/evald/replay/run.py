@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from evald.config.root import Config
-from evald.decode.columns import Events
 from evald.errors import EvaldError
 from evald.export.pair_file import write_pairs
 from evald.export.terminal import printable
@@ -39,7 +38,7 @@ def run_replay(
         read = [decode_files(plan, advance) for plan in to_decode]
     for events, never_found in read:
         notes = [line for file in never_found.items() for line in misspellings(*file)]
-        for line in [*rejection_summary(events.rejections), *notes]:
+        for line in [*rejection_summary(events.notes.rejections), *notes]:
             print(line, file=sys.stderr)
 
     decoded = [events for events, _ in read]
@@ -47,9 +46,9 @@ def run_replay(
         if plan.topic_sources:
             with progress_bar("Reading topics", 0) as advance:
                 events = read_topics(config, plan, advance).events
-            for line in rejection_summary(events.rejections, "offset"):
+            for line in rejection_summary(events.notes.rejections, "offset"):
                 print(line, file=sys.stderr)
-            decoded[place] = Events.concatenate([decoded[place], events])
+            decoded[place].extend(events)
     with progress_bar("Evaluating", sum(map(len, decoded))) as advance:
         runs = [
             Replay(plan.name, plan.monitor, events, advance)

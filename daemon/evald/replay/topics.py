@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
+from pathlib import Path
 from typing import NamedTuple
 
 from evald.clock import wall_clock
@@ -10,22 +11,23 @@ from evald.decode.columns import Events
 from evald.errors import EvaldError
 from evald.feed import Bookmark, Gap
 from evald.replay.plan import ReplayPlan
+from evald.replay.spool import EVENTS_OF_A_RUN, Spool
 from evald.times import NO_TIME
 
 
 class TopicContents(NamedTuple):
-    events: Events
+    events: Spool
     gaps: list[tuple[Gap, int]]  # each with the clock at its end
     end: Bookmark
 
 
 def read_topics(
-    config: Config, plan: ReplayPlan, advance: Callable[[float], None]
+    config: Config, plan: ReplayPlan, advance: Callable[[float], None], folder: Path | None = None
 ) -> TopicContents:
     """Those of the plan's `topic_sources`. `advance` is told how many more events have come."""
-    now, parts, gaps = wall_clock(), [Events.none(plan.monitor)], list[tuple[Gap, int]]()
+    now, spool, gaps = wall_clock(), Spool(plan.monitor, folder), list[tuple[Gap, int]]()
     if not plan.topic_sources or config.kafka is None:
-        return TopicContents(parts[0], gaps, Bookmark(now, {}))
+        return TopicContents(spool, gaps, Bookmark(now, {}))
     from evald.kafka.feed.reader import MonitorReader  # most replays never load its library
 
     sources = [
@@ -34,6 +36,7 @@ def read_topics(
     ]
     monitor = plan.monitor.model_copy(update={"predictions": sources[0], "outcomes": sources[1:]})
     alone = config.model_copy(update={"monitors": {plan.name: monitor}})
+    parts: list[Events] = []
     with closing(MonitorReader(plan.name, alone, config.kafka, Bookmark(NO_TIME, {}))) as reader:
         for delivery in reader.deliveries():
             if delivery.problem:
@@ -42,6 +45,10 @@ def read_topics(
             parts.append(delivery.events)
             gaps += [(gap, end.clock) for gap in delivery.gaps]
             advance(len(delivery.events))
-            if (end.watermark or end.clock) >= now:
+            is_done = (end.watermark or end.clock) >= now
+            if is_done or sum(map(len, parts)) >= EVENTS_OF_A_RUN:
+                spool.add(Events.concatenate(parts))
+                parts = []
+            if is_done:
                 break
-    return TopicContents(Events.concatenate(parts), gaps, end)
+    return TopicContents(spool, gaps, end)

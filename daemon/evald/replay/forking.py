@@ -1,0 +1,80 @@
+"""Work on another core. A fork starts at once, and has the plan and the open files already."""
+
+import fcntl
+import os
+import pickle
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Any, TypeVar
+
+from evald.errors import EvaldError
+
+T = TypeVar("T")
+
+_PIPE_BYTES = 1 << 20  # the most that Linux allows by default
+_ITEM, _FAILURE, _END = range(3)
+
+
+def usable_cores() -> int:
+    """Elsewhere than on Linux, the system's own libraries do not survive a fork."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
+
+
+@contextmanager
+def forked(produce: Callable[[], Iterable[T]]) -> Iterator[Iterator[T]]:
+    """Gives what a child process produces. The child ends with the block, or with its parent."""
+    import multiprocessing  # small replays never load it
+
+    readable, writable = os.pipe()
+    with suppress(OSError):
+        fcntl.fcntl(writable, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+    with os.fdopen(readable, "rb") as incoming:
+        with os.fdopen(writable, "wb") as outgoing:
+            child = multiprocessing.get_context("fork").Process(
+                target=_send, args=(produce, outgoing), daemon=True
+            )
+            child.start()
+        try:
+            yield _received(incoming)
+        finally:
+            child.kill()
+            child.join()
+
+
+def _send(produce: Callable[[], Iterable[Any]], pipe: IO[bytes]) -> None:
+    def send(kind: int, value: object) -> None:
+        pickle.dump((kind, value), pipe, pickle.HIGHEST_PROTOCOL)
+        pipe.flush()
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    try:
+        for item in produce():
+            send(_ITEM, item)
+        send(_END, None)
+    except EvaldError as error:
+        send(_FAILURE, str(error))
+
+
+def _received(pipe: IO[bytes]) -> Iterator[Any]:
+    while True:
+        try:
+            kind, value = pickle.load(pipe)
+        except (EOFError, pickle.UnpicklingError):
+            raise EvaldError("a worker process has died, perhaps for lack of memory") from None
+        if kind == _FAILURE:
+            raise EvaldError(value)
+        if kind == _END:
+            return
+        yield value
+
+
+def _exit_with_parent() -> None:
+    from multiprocessing import parent_process
+
+    if parent := parent_process():
+        parent.join()
+        os._exit(1)

@@ -1,0 +1,138 @@
+"""`evald replay` and `evald run --seed`: kinds of file, memory, and steps. Whole processes."""
+
+import json
+import re
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from math import isclose
+from pathlib import Path
+from urllib.request import urlopen
+
+import duckdb
+import numpy as np
+import psutil
+import pyarrow as pa
+
+from tests.bench import traffic
+from tests.bench.measure import EVALD, RUNS, Timing, compile_source, timed
+from tests.servers.programs import free_port
+
+PANDAS_SCRIPT = [sys.executable, str(Path(__file__).with_name("pandas_script.py"))]
+EVENTS = 2_000_000
+STEPS = 600
+
+
+class Files:
+    """Predictions and outcomes like those of `traffic.messages`, with their config and truth."""
+
+    def __init__(self, folder, events, suffix, is_shuffled=False, milliseconds_apart=2):
+        self.pairs, chance = events // 2, np.random.default_rng(0)
+        fraud, scores, amounts = traffic.draw(self.pairs, chance)
+        flagged = scores >= 0.5
+        self.cost = 5 * (flagged & ~fraud).sum() + (15 + amounts[fraud & ~flagged]).sum()
+        lag = traffic.LABEL_LAG
+        times = int(time.time() * 1000) - lag - np.arange(self.pairs, 0, -1) * milliseconds_apart
+        drawn = pa.table({"time": times, "fraud": fraud, "score": scores, "amount": amounts})
+        columns = {
+            "predictions": "score, amount, 'v1' AS version, time",
+            "outcomes": f"if(fraud, 'fraud', 'legit') AS label, time + {lag} AS time",
+        }
+        self.paths = {stream: folder / f"{stream}.{suffix}" for stream in columns}
+        for stream, path in self.paths.items():
+            rows = drawn.take(chance.permutation(self.pairs)) if is_shuffled else drawn
+            chosen = f"md5(time::VARCHAR)::UUID::VARCHAR AS id, {columns[stream]}"
+            duckdb.from_arrow(rows).query("drawn", f"SELECT {chosen} FROM drawn").query(
+                "chosen", f"COPY chosen TO '{path}'"
+            )
+        sources = {stream: {"file": str(path), "http": True} for stream, path in self.paths.items()}
+        self.listen, self.config = f"127.0.0.1:{free_port()}", folder / f"{suffix}.yaml"
+        monitor = traffic.MONITOR | sources
+        self.config.write_text(json.dumps({"listen": self.listen, "monitors": {"bench": monitor}}))
+        self.replay = [*EVALD, "replay", self.config, "--format", "prometheus"]
+
+    def check(self, pairs, cost):
+        assert float(pairs) == self.pairs, f"{pairs} pairs, should be {self.pairs}"
+        assert isclose(float(cost), self.cost), f"cost {cost}, should be {self.cost}"
+
+    def check_scrape(self, text, window="all"):
+        series = rf'^evald_%s\{{.*"{window}".* (\S+)$'
+        self.check(*(re.search(series % name, text, re.M)[1] for name in ("pairs", "cost")))
+
+
+def tables(folder):
+    compile_source()
+    kinds = {suffix: Files(folder, EVENTS, suffix) for suffix in ("jsonl", "csv", "parquet")}
+    walls = {}
+    for suffix, files in kinds.items():
+        commands = files.replay, [*PANDAS_SCRIPT, *files.paths.values()]
+        runs = [[timed(*command) for command in commands] for _ in range(RUNS)]
+        ours, theirs = map(Timing.median, zip(*runs, strict=True))
+        files.check_scrape(ours.output)
+        files.check(*theirs.output.split()[:2])
+        walls[suffix] = ours.wall
+        yield (
+            f"{suffix}: evald {ours}, pandas {theirs}, so evald is {theirs.wall / ours.wall:.2f} "
+            f"times as fast, and {walls['jsonl'] / ours.wall:.2f} times as fast as on jsonl"
+        )
+
+
+def memory(folder):
+    compile_source()
+    for events, is_shuffled in [(2_000_000, False), (5_000_000, True), (10_000_000, True)]:
+        files = Files(folder, events, "jsonl", is_shuffled)
+        with (folder / "scrape").open("w+") as scrape:
+            with psutil.Popen(files.replay, stdout=scrape) as replay:
+                measured = _watched(replay, lambda: replay.poll() is not None)
+            files.check_scrape((folder / "scrape").read_text())
+        yield f"{events:,} rows, {'shuffled' if is_shuffled else 'in order'}: {measured}"
+
+
+def seed_memory(folder):
+    for events in (4_000_000, 10_000_000):
+        (own := folder / str(events)).mkdir()
+        yield f"{events:,} rows, shuffled: {_seeded(Files(own, events, 'jsonl', True), own)}"
+
+
+def steps(folder):
+    """What a step adds to the replay without steps."""
+    compile_source()
+    for every, minutes in [("1m", 1), ("1h", 60)]:
+        apart = minutes * 600  # a hundred pairs in each step
+        files = Files(folder, 200 * STEPS, "jsonl", milliseconds_apart=apart)
+        whole = timed(*files.replay)
+        stepped = timed(*files.replay[:-1], "json", "--every", every)
+        reports = stepped.output.splitlines()
+        last = json.loads(reports[-1])["monitors"]["bench"]["versions"]["v1"]["windows"]["all"]
+        files.check(last["pairs"], last["cost"])
+        wall, cpu = (1000 * (stepped[n] - whole[n]) / len(reports) for n in range(2))
+        yield f"{len(reports)} steps of {every}: {wall:.1f} ms each ({cpu:.1f} ms of CPU)"
+
+
+def _seeded(files, folder):
+    def scrape():
+        assert daemon.poll() is None, daemon.stderr.read()
+        with suppress(OSError), urlopen(f"http://{files.listen}/metrics") as reply:
+            return reply.read().decode()
+        return ""
+
+    command = [*EVALD, "run", files.config, "--seed"]
+    with psutil.Popen(command, cwd=folder, stderr=subprocess.PIPE) as daemon:
+        try:
+            measured = _watched(daemon, lambda: "evald_pairs{" in scrape())
+            files.check_scrape(scrape(), "24h")
+        finally:
+            daemon.kill()
+    return measured
+
+
+def _watched(process, is_done):
+    """Pages that forked processes share count once for each of them."""
+    started, peak = time.perf_counter(), 0
+    while not is_done():
+        with suppress(psutil.NoSuchProcess):
+            family = [process, *process.children(recursive=True)]
+            peak = max(peak, sum(member.memory_info().rss for member in family))
+        time.sleep(0.05)
+    return f"{time.perf_counter() - started:.1f} s, at most {peak / 1e6:.0f} MB in all processes"
