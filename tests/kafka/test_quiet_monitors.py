@@ -1,65 +1,23 @@
 """Monitors with nothing to read share one watch, and miss nothing for it."""
 
-from collections import defaultdict
-from contextlib import closing, contextmanager
+from contextlib import closing
+from statistics import median
 from types import SimpleNamespace
 
-import psutil
 import pytest
 
 from evald.clock import wall_clock
 from evald.config.kafka import Kafka
-from evald.config.root import Config
 from evald.feed import Gap
 from evald.kafka.cluster import Cluster
-from evald.kafka.feed import KafkaFeed
 from evald.kafka.partition import partitions_of
 from evald.kafka.pool import ClusterPool
 from evald.kafka.problems import ThrottledError
 from evald.kafka.sessions import FetchSessions
-from evald.times import MILLISECOND, SECOND
-from tests.kafka.reading import START, Reading, config, digests, monitor, now_ms, scores
+from evald.times import MILLISECOND
+from tests.kafka.listening import listening
+from tests.kafka.reading import Reading, config, digests, monitor, now_ms, scores
 from tests.servers.kafka import Broker
-
-
-class Listening:
-    def __init__(self, feed, child):
-        self.feed, self.child = feed, child
-        self.heard = defaultdict(list)
-
-    def until(self, check):
-        deadline = wall_clock() + 60 * SECOND
-        while not check():
-            assert wall_clock() < deadline
-            for delivery in self.feed.poll(1):
-                assert delivery.bookmark.clock >= self.clock(delivery.monitor)
-                self.heard[delivery.monitor].append(delivery)
-
-    def until_asleep(self, *names):
-        """Only a heartbeat from the watch has the very positions of the delivery before it."""
-        now = wall_clock()
-
-        def is_asleep(name):
-            *_, before, last = [START, START, *(d.bookmark for d in self.heard[name])]
-            return last.clock > now and last.positions is before.positions
-
-        self.until(lambda: all(map(is_asleep, names)))
-
-    def clock(self, name):
-        return self.heard[name][-1].bookmark.clock if self.heard[name] else START.clock
-
-    def predictions(self, name, column="id"):
-        return [cell for d in self.heard[name] for cell in d.events.predictions[column].tolist()]
-
-
-@contextmanager
-def listening(broker, **topics):
-    settings = config(broker, **{name: monitor(topic) for name, topic in topics.items()})
-    others = psutil.Process().children()
-    with closing(KafkaFeed(Config.model_validate(settings))) as feed:
-        feed.start(dict.fromkeys(topics, START))
-        [child] = set(psutil.Process().children()) - set(others)
-        yield Listening(feed, child)
 
 
 def test_records_and_new_partitions_wake_every_monitor_that_reads_them(kafka):
@@ -113,6 +71,17 @@ def test_a_monitor_that_is_hurried_takes_a_turn_of_its_own(kafka):
         heard.feed.hurry("m")
         heard.until(lambda: heard.heard["m"][-1].bookmark.positions is not positions)
     assert heard.clock("m") > now
+
+
+def test_monitors_that_all_have_a_backlog_take_less_of_it_at_a_time(kafka):
+    topic, ids, names = kafka.create_topic(), range(30_000), [f"m{n}" for n in range(40)]
+    kafka.produce(topic, scores(ids), batch_size=2**14)
+    with listening(kafka, **dict.fromkeys(names, topic)) as heard:
+        heard.until_asleep(*names)
+    expected = digests(ids)
+    assert all(heard.predictions(name) == expected for name in names)
+    sizes = [len(d.events) for name in names for d in heard.heard[name] if len(d.events)]
+    assert median(sizes) < len(ids) / 4
 
 
 def test_a_broker_that_grants_no_session_is_watched_all_the_same(tmp_path):

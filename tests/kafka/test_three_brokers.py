@@ -6,12 +6,14 @@ import pytest
 from confluent_kafka import Producer
 from kafka import TopicPartition
 
+from evald.clock import wall_clock
 from evald.config.kafka import Kafka
 from evald.feed import Bookmark, Gap
 from evald.kafka.cluster import Cluster
 from evald.kafka.fetching import fetch
 from evald.kafka.partition import partitions_of
 from evald.times import NO_TIME
+from tests.kafka.listening import listening
 from tests.kafka.reading import Reading, config, digests, monitor, scores
 from tests.kafka.running import caught_up, fate, reader_of, readiness, soon, total
 from tests.servers.evald import Evald
@@ -51,7 +53,7 @@ def places(broker, topic):
         offsets = []
         while partition.caught_up_at is None:
             fetch(cluster, [partition], 2**20)
-            offsets += partition.take(1000, 2**20).positions
+            offsets.extend(partition.take(1000, 2**20).positions)
     return {offset: partition.epoch_before(offset) for offset in offsets}
 
 
@@ -138,3 +140,22 @@ def test_kills_and_a_rolling_restart_lose_nothing_and_repeat_nothing(brokers, tm
         send()
         assert_all_is_counted()
         assert reader_of(evald) == reader
+
+
+def test_a_broker_that_hangs_stops_the_clock_of_no_quiet_monitor_but_its_own(brokers):
+    topics = {"hung": brokers[0].create_topic(), "well": brokers[0].create_topic()}
+    move(brokers, topics["hung"], 3)
+    move(brokers, topics["well"], 1)
+    with listening(brokers[0], **topics) as heard:
+        heard.until_asleep(*topics)
+        brokers[2].freeze()
+        try:
+            frozen = wall_clock()
+            heard.until(lambda: heard.clock("well") > frozen)
+            assert not heard.heard["hung"][-1].problem  # so no request had yet timed out
+            heard.until(lambda: heard.heard["hung"][-1].problem)
+            heard.until_asleep("well")
+            assert heard.clock("hung") < frozen
+        finally:
+            brokers[2].thaw()
+        heard.until_asleep(*topics)

@@ -20,7 +20,7 @@ from evald.clock import WALL
 from evald.kafka.feed.group import OffsetCopier
 from evald.kafka.feed.pipe import Hurry, pack, wait_for_message
 from evald.kafka.feed.reader import MonitorReader
-from evald.kafka.feed.watch import Watch
+from evald.kafka.feed.watch import QuietWatch
 from evald.process import tune_process
 
 log = logging.getLogger("evald.kafka.feed")
@@ -43,7 +43,7 @@ def main(pipe: socket.socket) -> None:
 
     outbox: Queue[bytes] = Queue(_DELIVERIES_AHEAD)
     threading.Thread(target=_send, args=(outbox, pipe)).start()
-    watch = Watch(config.kafka, tell=lambda quiet: outbox.put(pack(quiet)))
+    watch = QuietWatch(config.kafka, tell=lambda quiet: outbox.put(pack(quiet)))
     threading.Thread(target=watch.run).start()
     readers = {}
     for name, bookmark in bookmarks.items():

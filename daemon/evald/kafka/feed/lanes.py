@@ -63,6 +63,11 @@ class Lanes:
         return any(partition.is_behind for partition in self.partitions)
 
     @property
+    def has_lag(self) -> bool:
+        """Unlike `is_behind`, a survey is enough to show it."""
+        return any(partition.offset < partition.end for partition in self.partitions)
+
+    @property
     def is_at_rest(self) -> bool:
         """All that there is has been released."""
         return not self._gaps and all(
@@ -86,11 +91,12 @@ class Lanes:
         for partition, end in end_offsets(cluster, self.partitions).items():
             partition.end = end
 
-    def read(self, cluster: Cluster) -> bool:
+    def read(self, cluster: Cluster, share: float) -> bool:
         """Tops up each lane that is not ahead. Returns whether any moved."""
         partitions = self.partitions
-        size = min(max(_FETCH_BYTES // len(partitions), _LEAST_BYTES_EACH), _MOST_BYTES_EACH)
-        count = max(RELEASE_RECORDS // len(partitions), _LEAST_RECORDS_EACH)
+        size = min(_FETCH_BYTES // len(partitions), _MOST_BYTES_EACH)
+        size = max(int(share * size), _LEAST_BYTES_EACH)
+        count = max(int(share * RELEASE_RECORDS / len(partitions)), _LEAST_RECORDS_EACH)
         for partition in partitions:
             if partition.skip and not self._aligner.held(partition.name):
                 self._skip(partition, partition.skip)

@@ -14,9 +14,10 @@ from evald.decode.decoder import Decoder
 from evald.decode.registry import RegistryUnavailableError
 from evald.feed import Bookmark, Delivery, Gap
 from evald.join.arrivals import count_mistimed, tolerance_for
+from evald.kafka.feed.crowding import Crowding
 from evald.kafka.feed.health import health
 from evald.kafka.feed.lanes import Lanes
-from evald.kafka.feed.watch import POLL_SECONDS, SURVEY_SECONDS, Watch
+from evald.kafka.feed.watch import POLL_SECONDS, SURVEY_SECONDS, QuietWatch
 from evald.kafka.partition import NO_EPOCH
 from evald.kafka.pool import ClusterPool
 from evald.kafka.problems import UnreadableError
@@ -37,7 +38,7 @@ class MonitorReader:
         config: Config,
         kafka: Kafka,
         bookmark: Bookmark,
-        watch: Watch | None = None,
+        watch: QuietWatch | None = None,
     ) -> None:
         self._name = name
         self._monitor = monitor = config.monitors[name]
@@ -48,6 +49,7 @@ class MonitorReader:
                 self._decoders.setdefault(topic, []).append(decoder)
         self._watch = watch
         self._pool = watch.pool if watch else ClusterPool(kafka)
+        self._crowding = watch.crowding if watch else Crowding()
         self._alarm = threading.Event()
         self._lanes = Lanes(name, monitor, bookmark)
         self._bookmark = bookmark
@@ -85,7 +87,7 @@ class MonitorReader:
     def close(self) -> None:
         self._pool.close_unused(for_seconds=0)
 
-    def _sleep(self, watch: Watch) -> None:
+    def _sleep(self, watch: QuietWatch) -> None:
         # A log diverges only under a new leader, which the watch sees without the epoch. That way
         # two monitors at the end of one partition are at the same place.
         places = [partition.place._replace(epoch=NO_EPOCH) for partition in self._lanes.partitions]
@@ -100,7 +102,9 @@ class MonitorReader:
                 if self._failing_since is not None or started >= self._survey_at:
                     self._lanes.survey(cluster)
                     self._survey_at = started + SURVEY_SECONDS
-                moved = self._lanes.read(cluster)
+                self._crowding.note(self._name, self._lanes.has_lag)
+                moved = self._lanes.read(cluster, self._crowding.share)
+                self._crowding.note(self._name, self._lanes.has_lag)
         except UnreadableError as error:
             if self._failing_since is None:
                 self._failing_since = started

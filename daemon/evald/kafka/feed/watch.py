@@ -16,6 +16,7 @@ from itertools import chain
 from evald.clock import wall_clock
 from evald.config.kafka import Kafka
 from evald.kafka.cluster import Cluster, Topic
+from evald.kafka.feed.crowding import Crowding
 from evald.kafka.feed.pipe import Quiet
 from evald.kafka.partition import Place
 from evald.kafka.pool import ClusterPool
@@ -41,9 +42,10 @@ class _Sleeper:
     quiet_until: int = NO_TIME
 
 
-class Watch:
+class QuietWatch:
     def __init__(self, kafka: Kafka, tell: Callable[[Quiet], None]) -> None:
-        self.pool = ClusterPool(kafka)  # for the readers, when they are awake
+        # For the readers, when they are awake.
+        self.pool, self.crowding = ClusterPool(kafka), Crowding()
         self._tell = tell
         self._cluster = Cluster(kafka)
         self._sessions = FetchSessions(self._cluster)

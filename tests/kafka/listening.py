@@ -1,0 +1,50 @@
+"""A feed and its child process, heard as the daemon hears them."""
+
+from collections import defaultdict
+from contextlib import closing, contextmanager
+
+from evald.clock import wall_clock
+from evald.config.root import Config
+from evald.kafka.feed import KafkaFeed
+from evald.times import SECOND
+from tests.kafka.reading import START, config, monitor
+
+
+class Listening:
+    def __init__(self, feed):
+        self.feed = feed
+        self.heard = defaultdict(list)
+
+    def until(self, check):
+        deadline = wall_clock() + 60 * SECOND
+        while not check():
+            assert wall_clock() < deadline
+            for delivery in self.feed.poll(1):
+                assert delivery.bookmark.clock >= self.clock(delivery.monitor)
+                self.heard[delivery.monitor].append(delivery)
+
+    def until_asleep(self, *names):
+        """Only a heartbeat from the watch has the very positions of the delivery before it."""
+        now = wall_clock()
+
+        def is_asleep(name):
+            *_, before, last = [START, START, *(d.bookmark for d in self.heard[name])]
+            return last.clock > now and last.positions is before.positions
+
+        self.until(lambda: all(map(is_asleep, names)))
+
+    def clock(self, name):
+        return self.heard[name][-1].bookmark.clock if self.heard[name] else START.clock
+
+    def predictions(self, name, column="id"):
+        return [cell for d in self.heard[name] for cell in d.events.predictions[column].tolist()]
+
+
+@contextmanager
+def listening(broker, **topics):
+    settings = config(broker, **{name: monitor(topic) for name, topic in topics.items()})
+    with closing(KafkaFeed(Config.model_validate(settings))) as feed:
+        feed.start(dict.fromkeys(topics, START))
+        yield Listening(feed)
+
+
