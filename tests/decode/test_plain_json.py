@@ -44,7 +44,9 @@ def test_it_agrees_with_the_general_parser(target, monkeypatch):
 
 def test_only_the_keys_of_paths_are_built():
     message = b'{"a": {"b": 1, "c": 2}, "d": [{"e": 3}], "f": 4}'
-    assert PlainJson([("a", "b"), ("d", 0)]).read([message]) == [{"a": {"b": 1}, "d": [{"e": 3}]}]
+    assert PlainJson(frozenset({("a", "b"), ("d", 0)})).read([message]) == [
+        {"a": {"b": 1}, "d": [{"e": 3}]}
+    ]
 
 
 def test_plain_messages_leave_keys_and_headers_untouched():

@@ -229,3 +229,24 @@ def test_an_intermediate_authority_may_be_trusted_alone(tmp_path):
 def test_damaged_avro_is_a_record_or_a_fault(start, length, noise):
     damaged = NEW_BODY[:start] + noise + NEW_BODY[start + length :]
     assert isinstance(AvroSchema([json.dumps(V2)]).read(damaged), dict | Fault)
+
+
+POINT = record("Point", x="double", y="float", at={"type": "int", "logicalType": "date"})
+WIDE = record("Wide", a="double", b="boolean", p=POINT, q=["null", "Point"], c="float", d="double")
+SPOT = {"x": 0.5, "y": 0.25, "at": 20_000}
+WIDE_BODY = avro(WIDE, {"a": 1.0, "b": True, "p": SPOT, "q": SPOT, "c": 2.0, "d": 3.0})
+READ_WHOLE = AvroSchema([json.dumps(WIDE)]).read
+READ_SOME = AvroSchema([json.dumps(WIDE)], frozenset({("p", "y"), ("q", "at")})).read
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.integers(0, len(WIDE_BODY)), st.integers(0, 4), st.binary(max_size=4))
+def test_passing_over_unread_fields_changes_nothing_that_is_read(start, length, noise):
+    def seen(value):
+        if isinstance(value, Fault):
+            return value
+        return repr(value["p"]["y"]), value["q"] and value["q"]["at"]
+
+    damaged = WIDE_BODY[:start] + noise + WIDE_BODY[start + length :]
+    assert seen(READ_SOME(damaged)) == seen(READ_WHOLE(damaged))
+    assert "d" not in READ_SOME(WIDE_BODY)

@@ -1,4 +1,4 @@
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta, timezone
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -203,6 +203,8 @@ SPELLINGS = [
     lambda moment: str(int(moment.timestamp() * 1e3)),
     lambda moment: int(moment.timestamp() * 1e6),
     lambda moment: int(moment.timestamp() * 1e9),
+    lambda moment: moment.astimezone(timezone(timedelta(minutes=-150))).isoformat(),
+    lambda moment: moment,
 ]
 
 
@@ -212,4 +214,5 @@ SPELLINGS = [
 def test_the_short_cut_for_a_batch_agrees_with_reading_each(spell, moments):
     values = [spell(moment.replace(tzinfo=UTC)) for moment in moments]
     reader = TimeReader(None, None)
-    assert reader.read_uniform(values).tolist() == list(map(reader.read, values))
+    for batch in (values, [None, *values]):
+        assert reader.read_uniform(batch).tolist() == list(map(reader.read, batch))

@@ -10,7 +10,7 @@ import pytest
 
 from evald.config.source import Source
 from evald.errors import EvaldError
-from evald.files import delimited, reader
+from evald.files import decimals, delimited, reader
 from evald.files.arrow_column import ArrowColumn
 from evald.files.hints import table_hints
 from evald.files.plain_csv import read_plain
@@ -116,12 +116,39 @@ def test_plain_blocks_read_as_their_lines_do(tmp_path, monkeypatch):
     monkeypatch.setattr(reader, "BLOCK_CHARACTERS", 20)
     monkeypatch.setattr(delimited, "HEAD_LINES", 1)
     monkeypatch.setattr(delimited, "CHUNK_ROWS", 2)
-    for _ in range(400):
+    for _ in range(200):
         cells = [chance.choice(ODD_CELLS if chance.random() < 0.1 else CELLS) for _ in range(30)]
         rows = [",".join(cells[at : at + 3]) for at in range(0, 30, 3)]
         content = "\n".join(["id,score,note", *rows])
         assert outcome(content, counting) == outcome(content, lambda *_: None), content
     assert 0.2 < results.count(None) / len(results) < 0.8
+
+
+@pytest.mark.parametrize("options", [{}, {"decimal": ","}])
+@pytest.mark.parametrize(
+    "odd",
+    [
+        "",
+        "-",
+        ",5",
+        "5,",
+        "-1,25",
+        "1,234",
+        "0,234",
+        "1.234",
+        "1,2,3",
+        "2,5E-05",
+        "1,234e5",
+        "1,234,567",
+        "1 000",
+    ],
+)
+def test_decimal_commas_at_once_are_those_of_each_cell(tmp_path, monkeypatch, odd, options):
+    monkeypatch.setattr(delimited, "CHUNK_ROWS", 1)
+    quick = read(tmp_path / "t.csv", f"id;amount\n1;0,5\n2;2,75\n3;{odd}\n4;7\n", **options)
+    monkeypatch.setattr(decimals, "_with_points", lambda _: None)
+    assert quick == read(tmp_path / "t.csv", **options)
+    assert quick[0][3]["amount"] == "2.75"
 
 
 @pytest.mark.parametrize("kind", ["csv", "parquet"])

@@ -6,7 +6,7 @@ import pytest
 
 from evald import limits
 from evald.errors import EvaldError
-from evald.files import json_split
+from evald.files import json_split, json_text, reader
 from tests.files.reading import read
 
 
@@ -60,6 +60,19 @@ def test_strings_escapes_and_brackets_may_span_blocks(tmp_path, monkeypatch, blo
     items = [{"a": '"],\\', "b": [1, {"c": "{"}]}, {"d": "\\\\"}, {"e": [[], ","]}]
     records, _ = read(tmp_path / "a.json", json.dumps(items, indent=1))
     assert [json.loads(record) for record in records.values()] == items
+
+
+@pytest.mark.parametrize("characters", [3, 4, 7, 30])
+def test_a_document_is_read_piece_by_piece(tmp_path, monkeypatch, characters):
+    items = [{"a": '"],\\', "b": [1, {"c": "{"}]}, [2, 3], "é,", {"e": [[], ","]}] * 3
+    content = "\n".join(json.dumps(value, indent=1) for value in [items, items[0], [], items])
+    whole, _ = read(tmp_path / "a.json", content)
+    for module in (reader, json_text):
+        monkeypatch.setattr(module, "BLOCK_CHARACTERS", characters)
+    assert read(tmp_path / "a.json")[0] == whole
+    assert list(map(json.loads, whole.values())) == [*items, items[0], *items]
+    with pytest.raises(EvaldError, match=f"line {content.count(chr(10))}: not valid JSON"):
+        read(tmp_path / "a.json", content.removesuffix("\n]"))
 
 
 def test_an_array_on_each_line_is_a_message_of_several_rows(tmp_path):

@@ -9,17 +9,19 @@ from fastavro import parse_schema, schemaless_reader
 
 from evald.decode.avro_layout import layout_of
 from evald.decode.reasons import Fault
+from evald.decode.wanted import WHOLE, Wanted
 
 
 class AvroSchema:
-    def __init__(self, texts: Sequence[str]) -> None:
+    def __init__(self, texts: Sequence[str], wanted: Wanted = WHOLE) -> None:
         """The schema comes last, after those that it refers to. Raises ValueError if unusable."""
         named: dict[str, Any] = {}
         try:
+            layout = layout_of([json.loads(text) for text in texts], wanted)
             # Only a record stays parsed from one message to the next, and it adds no bytes.
-            field = {"name": "value", "type": layout_of([json.loads(text) for text in texts])}
-            holder = {"type": "record", "name": "message", "fields": [field]}
-            self._schema = parse_schema(holder, named)
+            self._is_held = not (isinstance(layout, dict) and layout["type"] == "record")
+            holder = {"type": "record", "name": "holder", "fields": [{"name": "v", "type": layout}]}
+            self._schema = parse_schema(holder if self._is_held else layout, named)
         except Exception as error:  # whatever a wrong shape happens to trip over
             raise ValueError("is not valid Avro") from error
         try:
@@ -35,7 +37,7 @@ class AvroSchema:
             return Fault("malformed", "is not Avro of the schema that it names")
         if stream.read(1):
             return Fault("malformed", "is longer than its Avro schema")
-        return message["value"]
+        return message["v"] if self._is_held else message
 
 
 class _Bounds:

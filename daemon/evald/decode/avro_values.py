@@ -4,6 +4,7 @@ A value that cannot be converted, such as a timestamp of infinity, becomes a fau
 place. It then rejects the message only if a path leads to it.
 """
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from decimal import Decimal
@@ -28,6 +29,7 @@ _BIG_DECIMAL = parse_schema(
         "fields": [{"name": "value", "type": "bytes"}, {"name": "scale", "type": "int"}],
     }
 )
+_USUAL_UUID = re.compile("-".join(f"[0-9a-f]{{{digits}}}" for digits in (8, 4, 4, 4, 12)))
 _BAD_DECIMAL = Fault("out_of_range", "is a decimal with no digits, or too many")
 _BAD_TIME = Fault("bad_time", "is beyond the years 1 to 9999, or the hours of a day")
 
@@ -69,8 +71,10 @@ def _big_decimal(data: bytes) -> Decimal:
     return _variable_decimal(schemaless_reader(BytesIO(data), _BIG_DECIMAL))
 
 
-def _uuid(value: str | bytes) -> UUID | str | bytes:
-    """Writers do not check the text, and any text will do for an id."""
+def _uuid(value: str | bytes) -> str | bytes:
+    """In its usual spelling. Writers do not check the text, and any text will do for an id."""
+    if isinstance(value, str) and _USUAL_UUID.fullmatch(value):
+        return value
     with suppress(ValueError):
-        return UUID(value) if isinstance(value, str) else UUID(bytes=value)
+        return str(UUID(value) if isinstance(value, str) else UUID(bytes=value))
     return value

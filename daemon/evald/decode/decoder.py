@@ -12,6 +12,7 @@ import numpy as np
 
 from evald import limits
 from evald.config.monitor import Monitor, Stream
+from evald.config.paths import KEY, MESSAGE
 from evald.config.registry import SchemaRegistry
 from evald.config.source import Source
 from evald.decode.columns import NO_LABEL, OUTCOME, Events, Rows
@@ -47,9 +48,9 @@ class Decoder:
         self._stream = stream
         self._source = source
         self._plan = Plan(monitor, stream, source)
-        self._reader = MessageReader(
-            self._plan.message_paths, Registry(registry) if registry else None
-        )
+        # A key may have the schema of a message.
+        schemas = Registry(registry, self._plan.wanted(MESSAGE, KEY)) if registry else None
+        self._reader = MessageReader(self._plan.wanted(MESSAGE), schemas)
         self._none = Events.none(monitor)
         self._found: set[str] = set()
         self._rows_read = 0

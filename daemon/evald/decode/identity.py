@@ -1,5 +1,7 @@
 """The id that every event has, and the record that a prediction came in."""
 
+from itertools import repeat
+
 import numpy as np
 
 from evald.decode.columns import Rows, id_digests, name_digest
@@ -24,18 +26,25 @@ def fill_ids(
             is_word = np.array([type(v) is str and v.strip() in NO_VALUE for v in values])
             fields.refuse("id", is_word, "missing_field", "is a word for no value, such as NA")
             fields.refuse("id", is_missing, "missing_field", "is missing")
-        origin, positions, arrivals = ascii(records.origin), records.positions, records.arrivals
-        # The same on every reading, and unlike any real id, which has no outer space.
-        texts = [
-            text or f" {origin} {positions[at]} {index} {'' if arrivals is None else arrivals[at]}"
-            for text, at, index in zip(
-                texts, fields.scope.places, fields.scope.indexes, strict=True
-            )
-        ]
+        made_up = _made_up_ids(fields, records)
+        texts = [text or other for text, other in zip(texts, made_up, strict=True)]
     rows["id"] = id_digests(map(str.encode, texts))
     if not keeps_texts:
         return {}
     return {digest: text for digest, text in zip(rows["id"].tolist(), given, strict=True) if text}
+
+
+def _made_up_ids(fields: Fields, records: Records) -> list[str]:
+    """The same on every reading, and unlike any real id, which has no outer space."""
+    origin, places = ascii(records.origin), fields.places
+    positions = as_array(records.positions)[places].tolist()
+    arrivals = (
+        repeat("") if records.arrivals is None else as_array(records.arrivals)[places].tolist()
+    )
+    return [
+        f" {origin} {position} {index} {arrival}"
+        for position, index, arrival in zip(positions, fields.scope.indexes, arrivals, strict=False)
+    ]
 
 
 def _column_digests(column: ArrowColumn) -> Rows | None:

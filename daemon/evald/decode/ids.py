@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from datetime import date
 from decimal import Decimal
+from types import NoneType
 from typing import Any
 from uuid import UUID
 
@@ -37,6 +38,8 @@ _ROUNDED = Fault("wrong_type", "is a floating-point number that has lost digits:
 def id_texts(values: list[Any]) -> list[Any]:
     """What `id_text` gives for each, with short cuts for plain integers and plain text."""
     kinds = set(map(type, values))
+    if kinds == {NoneType}:
+        return values
     if kinds == {int}:
         texts = list(map(str, values))
         if max(map(len, texts)) <= limits.ID_LENGTH:

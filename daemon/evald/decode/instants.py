@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from decimal import Decimal
 from itertools import repeat
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -68,6 +69,8 @@ class TimeReader:
     def read_uniform(self, values: list[Any]) -> NDArray[np.int64] | None:
         """What `read` gives for each, at once, if all have one of the commonest spellings."""
         kinds = set(map(type, values))
+        if NoneType in kinds and len(kinds) == 2:
+            return self._read_with_gaps(values)
         if self._pattern or self._unit or len(kinds) != 1:
             return None
         try:
@@ -114,6 +117,13 @@ class TimeReader:
         if isinstance(value, date):
             return self._from_moment(datetime(value.year, value.month, value.day))
         return NO_TIME if value is None else wrong_type(value, "a time")
+
+    def _read_with_gaps(self, values: list[Any]) -> NDArray[np.int64] | None:
+        if (stated := self.read_uniform([value for value in values if value is not None])) is None:
+            return None
+        times = np.full(len(values), NO_TIME)
+        times[[value is not None for value in values]] = stated
+        return times
 
     def _by_pattern(self, text: str, pattern: str) -> int | Fault:
         with suppress(ValueError):

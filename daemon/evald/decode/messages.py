@@ -4,33 +4,34 @@ That format names a schema by a zero byte and an id, or by a one and a GUID. The
 the body, or in a header.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 from uuid import UUID
 
 from pydantic_core import from_json
 
 from evald import limits
-from evald.config.paths import Step, header_key
+from evald.config.paths import header_key
+from evald.decode.avro import AvroSchema
 from evald.decode.plain_json import PlainJson
 from evald.decode.reasons import Fault
 from evald.decode.registry import Registry
+from evald.decode.wanted import Wanted
 from evald.records import Headers, Records
 
-_BY_ID, _BY_GUID = b"\0", b"\1"  # no JSON or text starts with either
+_BY_ID, _BY_GUID = 0, 1  # no JSON or text starts with either
 _NAME_BYTES = {_BY_ID: 5, _BY_GUID: 17}
 _VALUE_HEADER, _KEY_HEADER = "__value_schema_id", "__key_schema_id"
 _TOO_LARGE = Fault("too_large", f"is longer than {limits.MESSAGE_BYTES:,} bytes", True)
 
 
 class MessageReader:
-    def __init__(
-        self, paths: Collection[tuple[Step, ...]] | None, registry: Registry | None
-    ) -> None:
-        """`paths` lead to all that is looked at in a message. With None it is read whole."""
+    def __init__(self, wanted: Wanted, registry: Registry | None) -> None:
         self._registry = registry
-        self._json = PlainJson([()] if paths is None else paths)
+        self._json = PlainJson(wanted)
+        self._reader_of = cache(self._find_reader)  # for one batch, as a schema may yet appear
 
     def messages(self, records: Records, places: Sequence[int]) -> list[Any]:
         """Of the records at these places."""
@@ -45,6 +46,7 @@ class MessageReader:
     def keys(self, records: Records, places: Sequence[int]) -> list[Any]:
         if records.keys is None:
             return [None] * len(places)
+        self._reader_of.cache_clear()
         names = _header_column(records, places, _KEY_HEADER)
         return [
             self._under_header(key, name) if key and name else self._key_alone(key)
@@ -52,8 +54,10 @@ class MessageReader:
         ]
 
     def _others(self, records: Records, places: Sequence[int]) -> list[Any]:
+        self._reader_of.cache_clear()
         names = _header_column(records, places, _VALUE_HEADER)
-        return list(map(self._message, at_places(records.values, places), names))
+        values = list(map(self._message, at_places(records.values, places), names))
+        return list(map(_blame_message, values)) if Fault in map(type, values) else values
 
     def _message(self, message: bytes | None, name: bytes | None) -> Any:
         if not message:
@@ -61,20 +65,19 @@ class MessageReader:
         if len(message) > limits.MESSAGE_BYTES:
             return _TOO_LARGE
         if name:
-            return _blame_message(self._under_header(message, name))
-        is_framed = message[:1] in _NAME_BYTES
-        return _blame_message(self._framed(message) if is_framed else read_json(message))
+            return self._under_header(message, name)
+        return self._framed(message) if message[0] in _NAME_BYTES else read_json(message)
 
     def _key_alone(self, key: bytes | None) -> Any:
-        return self._framed(key) if key and key[:1] in _NAME_BYTES else read_text(key)
+        return self._framed(key) if key and key[0] in _NAME_BYTES else read_text(key)
 
     def _framed(self, data: bytes) -> Any:
-        length = _NAME_BYTES[data[:1]]
+        length = _NAME_BYTES[data[0]]
         if len(data) < length:
             return Fault(
                 "malformed", f"starts with byte {data[0]}, but is too short to name a schema"
             )
-        return self._with_schema(data[:length], data[length:])
+        return self._reader_of(data[:length])(data[length:])
 
     def _under_header(self, data: bytes, name: bytes) -> Any:
         """A stream processor may pass the header on, and write the body anew in another form."""
@@ -83,24 +86,27 @@ class MessageReader:
         # A lone number or `{}` could be Avro by chance.
         if data[0] in b"{[" and (value := read_json(data)) and not isinstance(value, Fault):
             return value
-        value = self._with_schema(name, data)
-        if isinstance(value, Fault) and value.reason == "malformed" and data.startswith(_BY_ID):
+        value = self._reader_of(name)(data)
+        if isinstance(value, Fault) and value.reason == "malformed" and data[0] == _BY_ID:
             framed = self._framed(data)
             return value if isinstance(framed, Fault) else framed
         return value
 
-    def _with_schema(self, name: bytes, body: bytes) -> Any:
-        length = _NAME_BYTES.get(name[:1])
+    def _find_reader(self, name: bytes) -> Callable[[bytes], Any]:
+        schema = self._find_schema(name)
+        if isinstance(schema, Fault):
+            return lambda _: schema
+        return read_json if schema is None else schema.read
+
+    def _find_schema(self, name: bytes) -> AvroSchema | Fault | None:
+        length = _NAME_BYTES.get(name[0])
         if length is None or len(name) < length:  # Protobuf's names go on past that length
             return Fault("malformed", "has a schema header that holds no id or GUID")
         if self._registry is None:
             return Fault("unknown_schema", "names a schema: it needs `schema_registry`")
         digits = name[1:length]
-        schema_id = int.from_bytes(digits) if name.startswith(_BY_ID) else UUID(bytes=digits)
-        schema = self._registry.schema(schema_id)
-        if isinstance(schema, Fault):
-            return schema
-        return read_json(body) if schema is None else schema.read(body)
+        schema_id = int.from_bytes(digits) if name[0] == _BY_ID else UUID(bytes=digits)
+        return self._registry.schema(schema_id)
 
 
 def at_places(column: Sequence[Any], places: Sequence[int]) -> Sequence[Any]:

@@ -3,14 +3,13 @@
 It says nothing of what is wrong with a message. Whatever it is unsure of, it leaves unread.
 """
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Any, TypedDict
 
 import msgspec
 
 from evald import limits
-from evald.config.paths import Step
+from evald.decode.wanted import Wanted, by_key
 
 _BRACE = ord("{")
 _TOO_SHORT_TO_NEST = 2 * limits.NESTING  # bytes
@@ -19,9 +18,8 @@ _NOT_AN_OBJECT = list[Any] | str | int | float | bool | None
 
 
 class PlainJson:
-    def __init__(self, paths: Collection[tuple[Step, ...]]) -> None:
-        """Each path is the steps from a message to a value that is looked at."""
-        self._parse = msgspec.json.Decoder(_type_with(paths, 0)).decode
+    def __init__(self, wanted: Wanted) -> None:
+        self._parse = msgspec.json.Decoder(_type_with(wanted, 0)).decode
 
     def read(self, messages: Iterable[Any]) -> list[Any]:
         """None for each that is not plainly a JSON object."""
@@ -37,16 +35,12 @@ class PlainJson:
         return values
 
 
-def _type_with(paths: Collection[tuple[Step, ...]], depth: int) -> Any:
-    rests_by_key = defaultdict(list)
-    for steps in paths:
-        # msgspec never finds a TypedDict's key that is not ASCII.
-        if not (
-            steps and isinstance(steps[0], str) and steps[0].isascii() and depth < _DEEPEST_KEY
-        ):
-            return Any
-        rests_by_key[steps[0]].append(steps[1:])
-    keys = {key: _type_with(rests, depth + 1) for key, rests in rests_by_key.items()}
+def _type_with(wanted: Wanted, depth: int) -> Any:
+    parts = by_key(wanted)
+    # msgspec never finds a TypedDict's key that is not ASCII.
+    if parts is None or not all(map(str.isascii, parts)) or depth == _DEEPEST_KEY:
+        return Any
+    keys = {key: _type_with(part, depth + 1) for key, part in parts.items()}
     return TypedDict("Keys", keys, total=False) | _NOT_AN_OBJECT  # type: ignore[operator]
 
 

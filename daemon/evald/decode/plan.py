@@ -5,10 +5,11 @@ from functools import cached_property
 from evald.config.labels import label_key
 from evald.config.locators import Choice, choices_of, paths_of
 from evald.config.monitor import Monitor, Stream
-from evald.config.paths import MESSAGE, ROW, Path, Step, parse_path, path_to_key
+from evald.config.paths import MESSAGE, ROW, Path, parse_path, path_to_key
 from evald.config.source import FIELDS, Source
 from evald.decode.instants import TimeReader
 from evald.decode.locating import describe
+from evald.decode.wanted import Wanted, by_key
 from evald.decode.words import Vocabulary
 
 
@@ -71,15 +72,13 @@ class Plan:
             outer, inner = inner, []
         return [Path(MESSAGE, p.steps) if p.root == ROW else p for p in outer] + inner
 
-    @cached_property
-    def message_paths(self) -> list[tuple[Step, ...]]:
-        return [path.steps for path in self.paths if path.root == MESSAGE]
+    def wanted(self, *roots: str) -> Wanted:
+        return frozenset(path.steps for path in self.paths if path.root in roots)
 
     @cached_property
     def needs_objects(self) -> bool:
         """Whether a message is looked at, and only by its keys."""
-        paths = self.message_paths
-        return bool(paths) and all(steps and isinstance(steps[0], str) for steps in paths)
+        return bool(by_key(self.wanted(MESSAGE)))
 
 
 def _field_names(monitor: Monitor, stream: Stream, source: Source) -> list[str]:

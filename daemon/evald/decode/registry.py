@@ -15,6 +15,7 @@ from pydantic import BaseModel, Field, ValidationError
 from evald.config.registry import SchemaRegistry
 from evald.decode.avro import AvroSchema
 from evald.decode.reasons import Fault
+from evald.decode.wanted import WHOLE, Wanted
 from evald.errors import EvaldError
 from evald.secrets import read_secret
 from evald.tls import client_context
@@ -49,7 +50,8 @@ class _Refusal(BaseModel):
 
 
 class Registry:
-    def __init__(self, config: SchemaRegistry) -> None:
+    def __init__(self, config: SchemaRegistry, wanted: Wanted = WHOLE) -> None:
+        self._wanted = wanted
         self._config = config
         self._url = str(config.url).rstrip("/")
         self._known = lru_cache(_CACHED_SCHEMAS)(self._fetch)  # an id never changes its schema
@@ -75,7 +77,7 @@ class Registry:
             return Fault("unknown_schema", f"names schema {schema_id}, which is not Avro or JSON")
         texts = self._with_references(entry, set())
         try:
-            return AvroSchema(texts)
+            return AvroSchema(texts, self._wanted)
         except ValueError as error:
             return Fault("unknown_schema", f"names schema {schema_id}, which {error}")
 

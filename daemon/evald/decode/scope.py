@@ -6,6 +6,7 @@ absent and a Fault where it cannot be had. Each part of a message is opened once
 
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import accumulate, repeat, takewhile
 from typing import Any, Self
@@ -233,7 +234,10 @@ def _take_step(values: Sequence[Any], step: Step, row_indexes: Sequence[int]) ->
         try:
             return list(map(dict.get, values, repeat(step)))
         except TypeError:
-            pass  # not all are objects
+            return [v.get(step) if type(v) is dict else _take(v, step) for v in values]
+    if isinstance(step, int) and set(map(type, values)) == {list}:
+        with suppress(IndexError):
+            return [value[step] for value in values]
     if isinstance(step, RowIndex):
         return list(map(_take, values, row_indexes))
     return list(map(_take, values, repeat(step)))

@@ -1,6 +1,7 @@
 """What the model said: a `score`, or `probabilities` in any of their shapes."""
 
 import re
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -72,10 +73,7 @@ def _probabilities(
         for name, has in zip(plan.class_fields, given.T, strict=True):
             fields.refuse(name, given.any(axis=1) & ~has, "missing_field", "is missing")
     elif values := fields.values("probabilities"):
-        shaped = [_in_order(value, monitor, plan.classes) for value in only(values, wanted)]
-        absent = [None] * width
-        rows = fields.sift("probabilities", shaped, None)
-        cells, faults = rule.apply([cell for row in rows for cell in row or absent])
+        cells, faults = rule.apply(_cells(only(values, wanted), fields, monitor, plan))
         fields.blame("probabilities", {at // width: _of_item(f) for at, f in faults.items()})
         table = np.array(cells, np.float64).reshape(-1, width)
     else:
@@ -84,6 +82,18 @@ def _probabilities(
         is_off = np.abs(table.sum(axis=1) - 1) > ROUNDING + 1e-12  # never where there is a NaN
         fields.refuse("probabilities", is_off, "out_of_range", "do not add up to 1")
     return table
+
+
+def _cells(values: list[Any], fields: Fields, monitor: Monitor, plan: Plan) -> list[Any]:
+    """Row after row, one for each class."""
+    width = len(monitor.classes)
+    if set(map(type, values)) == {list} and set(map(len, values)) == {width}:
+        cells = list(chain.from_iterable(values))
+        if set(map(type, cells)) <= {float, int}:
+            return cells
+    shaped = [_in_order(value, monitor, plan.classes) for value in values]
+    absent = [None] * width
+    return [cell for row in fields.sift("probabilities", shaped, None) for cell in row or absent]
 
 
 def _in_order(value: Any, monitor: Monitor, classes: Vocabulary) -> list[Any] | Fault | None:

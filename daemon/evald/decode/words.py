@@ -77,8 +77,15 @@ class Vocabulary:
                 self._indexes[label_key(word)] = None
             elif label_key(target) in own:
                 self._indexes[label_key(word)] = own[label_key(target)]
+        self._as_spelled = {name: self._look_up(name) for name in names}
 
     def index(self, value: Any) -> int | Fault | None:
+        is_name = (
+            type(value) is str and value in self._as_spelled
+        )  # as the keys of a map mostly are
+        return self._as_spelled[value] if is_name else self._look_up(value)
+
+    def _look_up(self, value: Any) -> int | Fault | None:
         if isinstance(value, list):
             if len(value) != 1 or isinstance(value[0], list):
                 return self._one_hot(value)

@@ -21,6 +21,10 @@ def _number(mark: str, groupers: str) -> re.Pattern[str]:
 
 _NUMBERS = {".": _number(".", "," + _SPACES), ",": _number(",", "." + _SPACES)}
 _TO_PLAIN = {".": str.maketrans("", "", "," + _SPACES), ",": str.maketrans(",", ".", "." + _SPACES)}
+# Lines such as 0,5 and 2,5e-05, but not 1,234.
+_PLAIN_COMMAS = re.compile(
+    r"(?:(?!-?[1-9][0-9]{0,2},[0-9]{3}[eE\n])-?[0-9]*+(?:,[0-9]++)?(?:[eE][+-]?[0-9]++)?\n)*+"
+)
 _UNIT = r"(?:[A-Z]{0,2}[$¢-¥\u20a0-\u20c0]|[A-Z]{3}|%)"
 # Its groups: what stands before the digits, the digits, and what stands after them.
 WITH_UNIT = re.compile(rf"(\(?[+-]?(?:{_UNIT}\s?)?)([+-]?[0-9.,](?:.*[0-9])?)((?:\s?{_UNIT})?\)?)")
@@ -51,6 +55,13 @@ def _readings(cell: str) -> dict[str, str]:
     return readings
 
 
+def _with_points(cells: list[str]) -> list[str] | None:
+    """At once, if each is empty or has a decimal comma that could be nothing else, or no mark."""
+    text = "\n".join(cells) + "\n"
+    is_plain = text.count("\n") == len(cells) and _PLAIN_COMMAS.fullmatch(text)
+    return text.replace(",", ".").splitlines() if is_plain else None
+
+
 class Decimals:
     """The notation of one file."""
 
@@ -77,10 +88,13 @@ class Decimals:
     def make_plain(self, table: Table, lines: Sequence[int]) -> Table:
         plain, unsure = {}, []
         for column in self._columns:
-            points_only = self._stated == "." or (not self._stated and self._seen == {"."})
-            if not may_hold(table.columns[column], ",", *_SPACES, *([] if points_only else ["."])):
+            mark = self._known_mark()
+            if not may_hold(table.columns[column], ",", *_SPACES, *([] if mark == "." else ["."])):
                 continue
             cells = plain[column] = list(table.columns[column])
+            if mark == "," and (pointed := _with_points(cells)):
+                plain[column] = pointed
+                continue
             readings_of = {cell: _readings(cell.strip()) for cell in set(cells)}
             for row, cell in enumerate(cells):
                 readings = readings_of[cell]
@@ -96,6 +110,9 @@ class Decimals:
         if self._first_guess and self._seen - {self._first_guess[0]}:
             raise self._first_guess[1]
         return table.with_columns(plain)
+
+    def _known_mark(self) -> str | None:
+        return self._stated or (min(self._seen) if len(self._seen) == 1 else None)
 
     def _guess(self, cell: str, column: str, line: int) -> str:
         marks = self._seen or ({"."} if self._point_is_usual and "." in cell else set())

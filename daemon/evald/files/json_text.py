@@ -4,17 +4,20 @@ import json
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import compress, islice
+from typing import TextIO
 
+import msgspec
 import numpy as np
 
 from evald.errors import EvaldError
 from evald.files.chunk import CHUNK_ROWS, Chunk
-from evald.files.json_split import Piece, array_items, top_level_values
-from evald.files.text import original_bytes
+from evald.files.json_split import Piece, array_items, cut_between_records, top_level_values
+from evald.files.text import BLOCK_CHARACTERS, original_bytes
 from evald.records import LazyColumn, Records
 
 # Only the syntax is checked, so numbers of any length may stay text.
 _SYNTAX = json.JSONDecoder(parse_int=str, parse_float=str, strict=False)
+_skip = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 def is_document(head: str) -> bool:
@@ -44,20 +47,34 @@ def _lines(data: bytes, part: slice) -> list[bytes]:
     return data.split(b"\n")[part]
 
 
-def read_document(origin: str, text: str) -> Iterator[Chunk]:
-    records = _numbered_records(origin, original_bytes(text))
+def read_document(origin: str, head: str, rest: TextIO) -> Iterator[Chunk]:
+    records = _numbered_records(origin, _documents(head, rest))
     while batch := list(islice(records, CHUNK_ROWS)):
         yield Chunk(Records(origin, [line for line, _ in batch], [record for _, record in batch]))
 
 
-def _numbered_records(origin: str, text: bytes) -> Iterator[tuple[int, bytes]]:
-    line, counted = 1, 0
-    for offset, piece in _pieces(text):
-        start = offset + len(piece) - len(piece.lstrip())
-        line, counted = line + text.count(b"\n", counted, start), start
-        if record := piece.strip():  # a comma may trail
-            _require_json(origin, record, line)
-            yield line, record
+def _documents(head: str, rest: TextIO) -> Iterator[bytes]:
+    """Short documents that have the records of a long one, and its line ends."""
+    text = original_bytes(head)
+    # What cannot be cut yet is scanned again, so the reads grow with it.
+    while more := rest.read(max(BLOCK_CHARACTERS, len(text))):
+        whole, text = cut_between_records(text)
+        yield whole
+        text += original_bytes(more)
+    yield text
+
+
+def _numbered_records(origin: str, documents: Iterator[bytes]) -> Iterator[tuple[int, bytes]]:
+    line = 1
+    for text in documents:
+        counted = 0
+        for offset, piece in _pieces(text):
+            start = offset + len(piece) - len(piece.lstrip())
+            line, counted = line + text.count(b"\n", counted, start), start
+            if record := piece.strip():  # a comma may trail
+                _require_json(origin, record, line)
+                yield line, record
+        line += text.count(b"\n", counted)
 
 
 def _pieces(text: bytes) -> Iterator[Piece]:
@@ -70,7 +87,10 @@ def _pieces(text: bytes) -> Iterator[Piece]:
 def _require_json(origin: str, record: bytes, line: int) -> None:
     """One stray quote or bracket moves every later cut, so no record after it can be trusted."""
     try:
-        _SYNTAX.decode(record.decode(errors="replace"))
+        try:
+            _skip(record)
+        except ValueError:  # it is much quicker, but stricter
+            _SYNTAX.decode(record.decode(errors="replace"))
     except json.JSONDecodeError as error:
         raise EvaldError(
             f"{origin}, line {line + error.lineno - 1}: not valid JSON ({error.msg}). Mend it, or "

@@ -1,9 +1,10 @@
 """Parquet, through DuckDB. A plain cell reads as text, as in a CSV file; a nested one is JSON."""
 
-import json
 import os
 from collections.abc import Callable, Iterator
 from typing import Any
+
+from pydantic_core import from_json
 
 from evald.errors import EvaldError
 from evald.files.arrow_column import ArrowColumn
@@ -14,6 +15,13 @@ from evald.records import Records
 BATCH_ROWS = 2**15
 _INTEGERS = {"tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger"}
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+# Left to itself, DuckDB holds several row groups for each core, and is no quicker.
+_FRUGAL = {
+    "threads": 1,
+    "async_threads": 0,
+    "read_ahead_depth": 0,
+    "enable_external_file_cache": False,
+}
 _NESTED = {"list", "array", "struct", "map", "variant"}
 
 
@@ -26,7 +34,7 @@ def read_parquet(
     path = f"/dev/fd/{descriptor}"  # DuckDB would take the file's own name as a pattern
     file = f"read_parquet('{path}')"
     try:
-        with duckdb.connect(config=dict(_OFFLINE)) as database:
+        with duckdb.connect(config={**_OFFLINE, **_FRUGAL}) as database:
             database.execute("SET enable_progress_bar = false")
             [(total,)] = database.sql(f"SELECT count(*) FROM {file}").fetchall()
             columns = database.sql(f"FROM {file}").description
@@ -54,7 +62,7 @@ def read_parquet(
 
 
 def _parsed(array: Any) -> list[Any]:
-    return [text and json.loads(text) for text in ArrowColumn(array)]
+    return [text and from_json(text) for text in ArrowColumn(array)]
 
 
 def _selected(column: str, kind: str, is_id: bool) -> str:

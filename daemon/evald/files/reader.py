@@ -95,7 +95,7 @@ def _read_text(path: Path, text: TextIO, hints: TableHints) -> Iterator[Chunk]:
             return chunks
         text = io.StringIO(rest)
     if is_document(head):
-        return read_document(origin, head + text.read())
+        return read_document(origin, head, text)
     blocks = _whole_lines(head, text)
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix in _JSON_SUFFIXES or head.lstrip().startswith(("{", "[")):

@@ -11,6 +11,7 @@ from evald.config.load import UNKNOWN
 from evald.config.registry import SchemaRegistry
 from evald.decode.messages import MessageReader
 from evald.decode.registry import Registry
+from evald.decode.wanted import WHOLE
 from evald.errors import EvaldError
 from evald.export.terminal import paragraph, printable
 from evald.files.chunk import TableHints
@@ -69,7 +70,7 @@ def _monitors(
     samples: Sequence[RecordSample], registry: SchemaRegistry | None, folder: Path
 ) -> DraftBlock:
     """One for each feed of predictions. `folder` is where the config will be."""
-    reader = MessageReader(None, Registry(registry) if registry else None)
+    reader = MessageReader(WHOLE, Registry(registry) if registry else None)
     monitors = DraftBlock()
     for feed, links in pair_up([f for sample in samples for f in feeds_of(sample, reader)]).items():
         origin = feed.sample.origin
