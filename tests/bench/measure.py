@@ -37,7 +37,7 @@ class Timing(NamedTuple):
 
 
 def compile_source():
-    """As pip does when it installs. Where Python may not write bytecode, each start would compile."""
+    """As pip does. Where Python may not write bytecode, each start would compile it all."""
     for package in ("evald", "metrics_core"):
         compileall.compile_dir(Path(find_spec(package).origin).parent, quiet=1)
 
