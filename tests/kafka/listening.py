@@ -46,5 +46,3 @@ def listening(broker, **topics):
     with closing(KafkaFeed(Config.model_validate(settings))) as feed:
         feed.start(dict.fromkeys(topics, START))
         yield Listening(feed)
-
-

@@ -1,6 +1,7 @@
 """The quick way to parse JSON messages: msgspec builds the keys that paths name, and skips others.
 
-It says nothing of what is wrong with a message. Whatever it is unsure of, it leaves unread.
+It says nothing of what is wrong with a message. Whatever it is unsure of, it leaves unread. It
+takes one thing that the general parser refuses: an integer too long to build, under a skipped key.
 """
 
 from collections.abc import Iterable

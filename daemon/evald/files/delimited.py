@@ -78,7 +78,7 @@ class _Rows:
 
     def peek(self, count: int) -> list[str]:
         while len(self._ahead) < count and (block := self._read_block()) is not None:
-            self.put_back(block)
+            self._ahead.extend(block.split("\n"))
         return list(islice(self._ahead, count))
 
     def start(self, skipped: int, delimiter: str) -> None:
@@ -89,9 +89,8 @@ class _Rows:
         """To be either passed over or put back."""
         if not self._ahead:
             return self._read_block()
-        block = "\n".join(self._ahead)
-        self._ahead.clear()
-        return block
+        # No more than will then be read, or a long block would be joined again and again.
+        return "\n".join([self._ahead.popleft() for _ in range(min(len(self._ahead), CHUNK_ROWS))])
 
     def pass_over(self, count: int, width: int) -> range:
         """The lines of so many whole rows, which were read in another way."""
@@ -101,7 +100,7 @@ class _Rows:
         return range(first, first + count)
 
     def put_back(self, block: str) -> None:
-        self._ahead.extend(block.split("\n"))
+        self._ahead.extendleft(reversed(block.split("\n")))
 
     def _read_block(self) -> str | None:
         if (block := next(self._blocks, None)) is not None:
