@@ -16,6 +16,7 @@ Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 Bools = NDArray[np.bool_]
 Names = NDArray[Any]  # digests, or in a window the codes that stand for them
+Fated = tuple[int, str, str]  # when, the stream, and the fate
 
 
 class Censoring(IntEnum):
@@ -157,6 +158,8 @@ class Changes:
     conflicts: Happenings
     # `pairs` again, less the censored. It may hold ids, so it is not among the logged tables.
     traced: Traced | None = None
+    # Of each prediction that was not new, and each outcome that made no first pair. Not logged.
+    exceptions: Sequence[Fated] = ()
 
     def __len__(self) -> int:
         return sum(map(len, self.tables().values()))
@@ -186,4 +189,4 @@ class Changes:
         return cls(max(part.clock for part in parts), names, counts, **tables)
 
 
-_TABLE_TYPES = {field.name: field.type for field in fields(Changes)[3:-1]}
+_TABLE_TYPES = {field.name: field.type for field in fields(Changes)[3:-2]}

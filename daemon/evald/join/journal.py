@@ -43,6 +43,7 @@ class Journal:
     orphans: list[tuple[int, int, int]] = field(default_factory=list)  # step, arrival, sign
     dismissed_steps: list[int] = field(default_factory=list)  # of outcomes
     conflict_steps: list[int] = field(default_factory=list)
+    counted: list[tuple[int, str, str]] = field(default_factory=list)  # step, stream, fate
     fates: Counter[tuple[str, str]] = field(default_factory=Counter)
 
     def predict(self, prediction: bytes) -> None:
@@ -62,6 +63,8 @@ class Journal:
 
     def count(self, stream: str, fate: str) -> None:
         self.fates[stream, fate] += 1
+        if fate not in ("paired", "unmatched"):
+            self.counted.append((self.step, stream, fate))
 
     def dismiss(self, stream: str, fate: str) -> None:
         """This step's event changes nothing."""

@@ -1,7 +1,7 @@
 """Reads the journal back as changes: which pairs count, with what truth, weight and date."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from evald.join.changes import (
     Bools,
     Censoring,
     Changes,
+    Fated,
     Happenings,
     Ints,
     Orphans,
@@ -90,7 +91,18 @@ def resolve_labels(
         orphans=Orphans(steps.now[orphaned], arrivals, signs),
         conflicts=Happenings(steps.now[journal.conflict_steps]),
         traced=traced,
+        exceptions=list(_exceptions(journal, steps, rows)),
     )
+
+
+def _exceptions(journal: Journal, steps: Steps, predicted: Rows) -> Iterator[Fated]:
+    for step, stream, fate in journal.counted:
+        yield steps.now.item(step), stream, fate
+    for _, arrival, sign in journal.orphans:
+        if sign > 0:
+            yield arrival, "outcomes", "waiting"
+    for arrival in predicted["arrival"][predicted["in_sample"]].tolist():
+        yield arrival, "predictions", "in_sample"
 
 
 def _traced(pairs: Paired, met: _Met, chosen: Bools, steps: Steps, ids: IdTexts | None) -> Traced:
