@@ -1,7 +1,8 @@
 import math
+import random
 import subprocess
 
-from evald.export.prometheus import render
+from evald.export.prometheus import Renderer, render
 from evald.gauges.catalog import GAPS, PAIRS
 from evald.snapshot import Metric, MonitorSnapshot, Snapshot
 from tests.servers.evald import parse_scrape
@@ -42,3 +43,18 @@ def test_a_lone_surrogate_neither_fails_the_scrape_nor_repeats_a_series():
 
 def test_what_is_not_a_number_is_left_out():
     assert render(of(PAIRS.sample(math.nan, "a", "5m"), PAIRS.sample(math.inf, "b", "5m"))) == b""
+
+
+def test_a_renderer_that_remembers_gives_what_a_new_one_does():
+    chance, renderer = random.Random(0), Renderer()
+
+    def samples():
+        pairs = [PAIRS.sample(chance.choice([1, 2, math.nan]), version, "5m") for version in "uv"]
+        return [
+            each for each in [GAPS.sample(chance.randrange(2)), *pairs] if chance.random() < 0.8
+        ]
+
+    for _ in range(200):
+        names = chance.sample("abc", chance.randrange(4))
+        snapshot = Snapshot([MonitorSnapshot(name, 0, samples(), []) for name in names])
+        assert renderer.render(snapshot) == render(snapshot)

@@ -18,7 +18,8 @@ def noticed(timeline, minutes=(0, 40)):
     past = PastCounts()
     for minute in minutes:
         snapshot = timeline.snapshot(minute)
-        earlier = past.note(Snapshot([snapshot]), 60 * minute)["m"]
+        past.note(Snapshot([snapshot]), 60 * minute)
+    earlier = past.of("m")
     return [notice.alert for notice in notices(monitor_report(snapshot), 60 * minute, earlier)]
 
 

@@ -24,8 +24,8 @@ def rig():
 
 def test_a_scrape_follows_the_snapshot_and_renders_each_once(rig, monkeypatch):
     rendered = []
-    render = prometheus.render
-    monkeypatch.setattr(prometheus, "render", lambda shot: rendered.append(shot) or render(shot))
+    render = prometheus.Renderer.render
+    monkeypatch.setattr(prometheus.Renderer, "render", lambda *a: rendered.append(a) or render(*a))
     for cost in (3, 4):
         rig.snapshot = snapshot(cost)
         for _ in range(3):

@@ -34,6 +34,7 @@ class Readings:
         self._pulse = pulse
         self._process = ProcessCollector(registry=None)
         self._rendering = threading.Lock()
+        self._renderer = prometheus.Renderer()
         self._rendered: tuple[Snapshot | None, bytes] = (None, b"")
         self._past = PastCounts()
         self._past.note(latest(), wall_clock() / SECOND)
@@ -60,7 +61,7 @@ class Readings:
         with self._rendering:
             snapshot = self._latest()
             if self._rendered[0] is not snapshot:
-                self._rendered = (snapshot, prometheus.render(snapshot))
+                self._rendered = (snapshot, self._renderer.render(snapshot))
             text = self._rendered[1]
         self._past.note(snapshot, wall_clock() / SECOND)
         return respond(text + generate_latest(self._process), prometheus.CONTENT_TYPE)
@@ -81,11 +82,12 @@ class Readings:
         If none is named, or an unknown one, a summary of each.
         """
         snapshot, now = self._latest(), wall_clock() / SECOND
-        earlier = self._past.note(snapshot, now)
+        self._past.note(snapshot, now)
         # During a reload, the snapshot may be of a newer config.
         known = [m for m in snapshot.monitors if m.name in self._config.monitors]
         shown = [m for m in known if m.name == request.query_params.get("monitor")] or known
         in_full = [monitor.name for monitor in shown] if len(shown) == 1 else []
+        earlier = {monitor.name: self._past.of(monitor.name) for monitor in shown}
         return page.content(replace(snapshot, monitors=shown), self._config, in_full, now, earlier)
 
 
