@@ -1,6 +1,5 @@
 """One monitor, from decoded events to a snapshot. `run`, `replay` and `demo` all drive this."""
 
-from collections import Counter
 from collections.abc import Callable
 
 from evald.config.monitor import Monitor
@@ -10,15 +9,15 @@ from evald.detectors.findings import Examiner, Findings
 from evald.detectors.incidents import Incident, IncidentLog
 from evald.detectors.watch import Watch
 from evald.gauges.completeness import completeness
-from evald.gauges.feed import feed
+from evald.gauges.feed import clock_samples, feed
 from evald.gauges.findings import detected
 from evald.gauges.limits import alert_limits
 from evald.gauges.windows import WindowGauges
 from evald.gauges.withholding import trustworthy
-from evald.join.changes import Traced
+from evald.join.changes import Fated, Traced
 from evald.join.join import Join
 from evald.migration import migrate
-from evald.snapshot import MonitorSnapshot
+from evald.snapshot import MonitorSnapshot, Sample
 from evald.state.id_keyspace import id_keyspace
 from evald.state.keyspace import Keyspace
 from evald.state.meaning import keep_meaning
@@ -27,10 +26,17 @@ from evald.summaries.history.history import TIERS
 from evald.summaries.history.series import Tier
 from evald.summaries.pair_records import PairList
 from evald.summaries.summaries import Summaries
+from evald.times import HOUR
+
+_LONGEST_UNJUDGED = HOUR  # judging many moments at once costs little more than judging one
 
 
 def monitor_keyspace(root: Keyspace, name: str) -> Keyspace:
     return root.under("monitor").under(name)
+
+
+def has_news(events: Events) -> bool:
+    return bool(len(events) or events.rejections or events.skipped or events.mistimed)
 
 
 class Pipeline:
@@ -66,7 +72,8 @@ class Pipeline:
         self._examiner = Examiner(monitor, history, self._watch, seen)
         self._windows = WindowGauges(self._summaries, monitor)
         self._limits = alert_limits(monitor)
-        self.has_news = True  # since the last `save`, besides the moving of the clock
+        self._counted: list[Sample] = []  # emptied by whatever changes a count
+        self._detected: tuple[Findings | None, list[Sample]] = (None, [])
         self.apply(Events.none(monitor), self.clock, watermark=self.watermark)
 
     @property
@@ -78,14 +85,9 @@ class Pipeline:
         return self._join.watermark
 
     @property
-    def counts(self) -> Counter[tuple[str, ...]]:
-        """A copy of the ledger's. Unlike `summaries`, it adds nothing to the windows."""
-        return self._summaries.ledger.counts.copy()
-
-    @property
     def summaries(self) -> Summaries:
         """Up to date, for reading."""
-        self._summaries.catch_up()
+        self.judge()
         return self._summaries
 
     def apply(
@@ -94,29 +96,38 @@ class Pipeline:
         clock: int,
         pause: Callable[[], None] | None = None,
         watermark: int | None = None,
-    ) -> None:
+    ) -> list[Fated]:
         """Takes all the events that arrived up to the clock. Waits end by the watermark, if given.
 
         Long work is cut into strides, and after each `pause` may take a checkpoint.
+        Returns the fates that were not the usual ones.
         """
-        if len(events) or events.rejections or events.skipped or events.mistimed:
+        fated: list[Fated] = []
+        if has_news(events):
             self._summaries.ledger.read(events, self.clock)
-            self.has_news = True
+            self._counted = []
         for changes in self._join.apply(events, clock, clock if watermark is None else watermark):
             self._summaries.add(changes)
+            self._counted = []
+            fated += changes.exceptions
             if changes.traced:
                 self._errors.add(changes.traced)
                 if self._on_pairs:
                     self._on_pairs(changes.traced)
-            self.has_news = True
             if pause and self._join.is_in_mid_leap:
                 pause()
         self._summaries.advance(self.clock)
-        if self._watch.is_due(self.clock):
-            self._summaries.catch_up()
-            self.has_news |= self._watch.advance(self.clock)
-        self._summaries.history.advance(self.clock)
         self._errors.advance(self.clock)
+        if self._watch.is_due(self.clock - _LONGEST_UNJUDGED):
+            self.judge()
+        return fated
+
+    def judge(self) -> None:
+        """Takes the detectors up to the clock. Any reading does so, and may open an incident."""
+        self._summaries.catch_up()
+        if self._watch.is_due(self.clock):
+            self._watch.advance(self.clock)
+        self._summaries.history.advance(self.clock)
         self._errors.settle(self.watermark, self._incident_spans)
 
     def look_ahead(self, clock: int) -> None:
@@ -128,16 +139,22 @@ class Pipeline:
         """Some records were gone before they could be read, all from before this clock."""
         self._summaries.ledger.lose(lost_records)
         self._summaries.completeness.whole_since = clock
-        self.has_news = True
+        self._counted = []
 
     def snapshot(self) -> MonitorSnapshot:
         summaries, monitor = self.summaries, self.monitor
-        onsets = (incident.onset for incident in self._findings().open_incidents)
+        findings = self._findings()
+        onsets = (incident.onset for incident in findings.open_incidents)
+        if not self._counted or self._detected[0] is not findings:
+            versions = summaries.versions.current_texts()
+            self._detected = findings, list(detected(findings, monitor, versions))
+        self._counted = self._counted or list(feed(summaries, monitor))
         samples = [
             *self._windows.samples(min(onsets, default=None)),
             *completeness(summaries, monitor),
-            *feed(summaries, monitor),
-            *detected(self._findings(), monitor, summaries.versions.current_texts()),
+            *self._counted,
+            *clock_samples(summaries, monitor),
+            *self._detected[1],
             *self._limits,
         ]
         rejections = list(summaries.ledger.rejections)
@@ -145,6 +162,7 @@ class Pipeline:
 
     def incidents(self) -> list[Incident]:
         """Oldest first."""
+        self.judge()
         ended = [incident for incident in self._incidents.all() if incident.end is not None]
         return sorted([*ended, *self._findings().open_incidents], key=lambda i: i.detected)
 
@@ -167,13 +185,16 @@ class Pipeline:
         self._join.save()
         self._summaries.save()
         self._incidents.save()
-        self.has_news = False
+
+    def rest(self) -> None:
+        """Frees what memory it can, at some cost to the next snapshot that has anything new."""
+        self._summaries.rest()
 
     def _incident_spans(self) -> dict[int, Span]:
         return {each.number: (each.onset, each.end) for each in self._incidents.all()}
 
     def _findings(self) -> Findings:
-        return self._examiner.findings(self.clock, self.summaries.ledger.growth)
+        return self._examiner.findings(self.clock, self._summaries.ledger.growth)
 
     def _texts(self) -> dict[int, str]:
         tables = [self._summaries.versions, *self._summaries.slice_values]

@@ -9,9 +9,11 @@ from tempfile import TemporaryDirectory
 from tests.bench import (
     against_river,
     decoding,
+    idle_monitors,
     reader,
     replaying,
     responsiveness,
+    single_events,
     state_growth,
     waiting,
 )
@@ -29,6 +31,8 @@ BENCHMARKS = {
     "reader": reader.reader,
     "scrapes": responsiveness.scrapes,
     "idle": responsiveness.idle,
+    "idle_monitors": idle_monitors.idle_monitors,
+    "http": single_events.http,
     "window_length": state_growth.window_length,
     "slices": state_growth.slices,
     "steady": state_growth.steady,

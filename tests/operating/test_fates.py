@@ -6,6 +6,7 @@ from evald.clock import wall_clock
 from evald.decode.decoder import Decoder
 from evald.feed import Bookmark, Delivery
 from evald.join import join
+from evald.service import daemon as service
 from evald.service.daemon import Daemon
 from evald.service.web.body import read_request
 from evald.state.store import MemoryStore
@@ -34,10 +35,13 @@ class OneDelivery:
 
     def __init__(self, events, clock):
         self._delivery = Delivery("m", events, Bookmark(clock, {"read": len(events)}))
-        self.checkpoints = []
+        self.checkpoints, self.hurried = [], []
 
     def poll(self, timeout_seconds):
         return [self._delivery]
+
+    def hurry(self, monitor):
+        self.hurried.append(monitor)
 
     def wake(self): ...
 
@@ -79,13 +83,39 @@ def test_a_request_keeps_its_place_among_the_events_of_a_feed():
 
 
 def test_no_checkpoint_has_a_deliverys_positions_without_all_its_events(monkeypatch):
+    monkeypatch.setattr(service, "_REQUESTED_EVENTS_AT_ONCE", 1)
     monkeypatch.setattr(join, "STRIDE", 1)  # so that the ending of these waits asks for pauses
     config, now = configure(), wall_clock()
     events = decoded(config, "predictions", scores(range(5)), now)
     events.predictions["arrival"][:4] = [now - 5 * HOUR + n for n in range(4)]
     feed = OneDelivery(events, now)
-    fates(config, [("outcomes", labels([4]), now - 1)], feed)
+    fates(config, [("outcomes", labels([4]), now - 2), ("outcomes", labels([4]), now - 1)], feed)
     assert feed.checkpoints == [now]
+
+
+def test_requests_and_a_feeds_events_of_one_instant_keep_their_fates_apart():
+    config, now = configure(), wall_clock()
+    events = decoded(config, "predictions", scores([1, 1]), now)
+    requests = [
+        ("outcomes", labels([2]), now),
+        ("predictions", scores([2]), now),
+        ("predictions", scores([2]), now),
+    ]
+    assert fates(config, requests, OneDelivery(events, now)) == [
+        {"outcomes": {"waiting": 1}},
+        {"predictions": {"new": 1}},
+        {"predictions": {"duplicate": 1}},
+    ]
+
+
+def test_a_request_from_after_the_feeds_clock_waits_and_hurries_the_feed():
+    config, now = configure(), wall_clock()
+    feed = OneDelivery(decoded(config, "predictions", scores([1]), now - 9), now - 9)
+    daemon = Daemon(config, MemoryStore(), feed)
+    answer = daemon.inbox.submit("m", decoded(config, "outcomes", labels([1]), now), now)
+    daemon._take_input()
+    daemon._checkpoint()
+    assert (answer.done(), feed.hurried) == (False, ["m"])
 
 
 def test_labels_in_the_predictions_own_records_have_fates_too():

@@ -5,7 +5,7 @@ import signal
 import httpx
 
 from evald.service import pulse
-from evald.service.daemon import serve
+from evald.service.serving import serve
 from evald.state.store import MemoryStore
 from tests.servers.programs import eventually, free_port
 from tests.web.rig import configure

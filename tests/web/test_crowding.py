@@ -14,7 +14,7 @@ import trustme
 from evald import limits
 from evald.service.web import intake
 from tests.servers.evald import Evald
-from tests.servers.programs import HOST, eventually, require
+from tests.servers.programs import HOST, eventually, free_port, require
 from tests.web.rig import FOR_EVER, MONITOR, PREDICTIONS, Rig, configure
 
 EVENT = {"id": 1, "score": 0.9, "label": 1}
@@ -29,7 +29,8 @@ def clients():
 
 @pytest.fixture
 def rig(clients):
-    with Rig(configure(monitors={"m": MONITOR, "stuck": MONITOR})) as rig:
+    registry = {"url": f"http://{HOST}:{free_port()}"}  # only with one can decoding hang
+    with Rig(configure(monitors={"m": MONITOR, "stuck": MONITOR}, schema_registry=registry)) as rig:
         yield rig
 
 

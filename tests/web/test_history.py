@@ -6,9 +6,11 @@ import io
 import httpx
 import pytest
 
+from evald.pipeline import Pipeline
 from evald.service import queries
 from evald.service.daemon import Daemon
 from evald.service.inbox import StoppedError
+from evald.state.keyspace import Keyspace
 from evald.state.store import MemoryStore
 from tests.export.traffic import END, evaluate
 from tests.servers.evald import Evald
@@ -106,19 +108,19 @@ def test_what_was_shown_outlives_kill_9(tmp_path):
 
 def test_each_turn_of_a_long_answer_follows_input_and_a_checkpoint(monkeypatch):
     monkeypatch.setattr(queries, "TURN_SECONDS", 0)
-    daemon = Daemon(configure(), MemoryStore(), None)
+    store = MemoryStore()
+    daemon = Daemon(configure(), store, None)
 
     def question(pipeline, _):
         for _ in range(3):
-            was_unsaved, pipeline.has_news = pipeline.has_news, True
-            yield pipeline.clock, was_unsaved
+            yield pipeline.clock, Pipeline("m", pipeline.monitor, Keyspace(store)).clock
         daemon.stopping = True
 
     broken = daemon.queries.ask("m", lambda *_: 1 / 0)
     answer = daemon.queries.ask("m", question)
     daemon.run()
-    clocks, unsaved = zip(*answer.result(), strict=True)
-    assert (len(set(clocks)), any(unsaved)) == (3, False)
+    clocks, stored = zip(*answer.result(), strict=True)
+    assert (len(set(clocks)), stored) == (3, clocks)
     assert isinstance(broken.exception(), ZeroDivisionError)
     assert isinstance(daemon.queries.ask("m", question).exception(), StoppedError)
 

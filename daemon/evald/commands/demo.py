@@ -70,7 +70,7 @@ def _serve(listen: Address) -> None:
     from evald.demo.config import demo_config
     from evald.demo.feed import DemoFeed
     from evald.demo.story import HISTORY, begin
-    from evald.service.daemon import serve
+    from evald.service.serving import serve
     from evald.state.store import MemoryStore
 
     def on_live() -> None:

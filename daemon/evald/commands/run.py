@@ -41,8 +41,8 @@ def run(config: Path, seed: bool, log_format: str, log_level: str) -> None:
 
 
 def _run(path: Path, seed: bool) -> None:
-    from evald.service.daemon import serve
     from evald.service.reloading import ConfigFile, feed_for
+    from evald.service.serving import serve
     from evald.state.rocks import RocksStore
 
     file = ConfigFile(path, seed)

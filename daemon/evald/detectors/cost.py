@@ -37,6 +37,10 @@ class Standing(NamedTuple):
     overall: float = 0
     by_cell: Mapping[int, float] = {}  # whatever the rise costs
 
+    def with_strongest(self, other: "Standing") -> "Standing":
+        by_cell = {cell: max(own, other.by_cell[cell]) for cell, own in self.by_cell.items()}
+        return Standing(max(self.overall, other.overall), by_cell)
+
 
 def first_rise(
     usual: UsualErrors, config: Spike, start: int, end: int, floor: int, kinds: Sequence[Kind]
@@ -93,10 +97,13 @@ def first_calm(usual: UsualErrors, incident: Incident, start: int, end: int) -> 
     return min(found, default=None)
 
 
-def standing(usual: UsualErrors, config: Spike, edge: int, floor: int) -> Standing:
+def standing(usual: UsualErrors, config: Spike, width: int, edge: int, floor: int) -> Standing:
+    """In the windows of one width of bucket, at one of its edges."""
     overall, by_counter = 0.0, np.zeros(len(usual.counters))
-    for scan in _scans(usual, {width: (edge - width + 1, edge + 1) for width in LENGTHS}, floor):
+    for scan in _scans(usual, {width: (edge, edge + 1)}, floor):
         for scope, part in usual.observations(scan).items():
+            if not usual.losses.is_costly[part.labels["cell"]].any():
+                continue
             score, size, *_ = _judge(usual, part, config, least_size=TINY)
             shares = score / paging_score(scan.lengths)
             overall = max(overall, float(np.minimum(shares, size).max()))

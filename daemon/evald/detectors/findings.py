@@ -13,13 +13,13 @@ from evald.detectors.orphans import Orphanhood, orphanhood
 from evald.detectors.past import LEAST_AGE, SET_ASIDE
 from evald.detectors.scan import LEAST_EVENTS, last_edge
 from evald.detectors.scores import UsualScores
-from evald.detectors.usual_errors import LEAST_LABELS
+from evald.detectors.usual_errors import LEAST_LABELS, UsualErrors
 from evald.detectors.watch import SHIFT, Watch
 from evald.summaries.completeness import WindowCompleteness
 from evald.summaries.history.history import History
 from evald.summaries.history.tables import LABELS, SCORES
 from evald.summaries.windows.sliding import first_instant
-from evald.times import MINUTE
+from evald.times import HOUR, MINUTE
 
 
 @dataclass(frozen=True)
@@ -51,15 +51,16 @@ class Examiner:
         self._watch = watch
         self._seen = seen
         self._drifts = lru_cache(maxsize=1)(partial(drift.drifts, history))
+        self._by_hour: tuple[object, cost.Standing] = (None, cost.Standing())
         self._last: tuple[object, Findings] | None = None
 
     def findings(self, clock: int, growth: int) -> Findings:
         moment = (last_edge(clock), growth)
         if self._last is None or self._last[0] != moment:
-            self._last = moment, self._examine(clock)
+            self._last = moment, self._examine(clock, growth)
         return self._last[1]
 
-    def _examine(self, clock: int) -> Findings:
+    def _examine(self, clock: int, growth: int) -> Findings:
         monitor, history, watch, edge = self._monitor, self._history, self._watch, last_edge(clock)
         usual = watch.usual_errors(edge) if watch.first() is not None else None
         spans = {
@@ -69,7 +70,6 @@ class Examiner:
         }
         reported = [w.name for w in monitor.windows if w.by == "pair" and w.pairs is None]
         lopsided, scores = Lopsidedness(history, monitor, clock), UsualScores(history, clock)
-        spike, floor = monitor.alerts.spike, watch.floor(COST_KINDS)
         return Findings(
             open_incidents=[
                 replace(incident, blame=watch.blame(incident, edge))
@@ -78,7 +78,7 @@ class Examiner:
             ],
             learning=self._learning(edge),
             usual_cost=usual.usual_cost if usual else None,
-            evidence=cost.standing(usual, spike, edge, floor) if usual else cost.Standing(),
+            evidence=self._evidence(usual, edge, growth) if usual else cost.Standing(),
             expected_reports={
                 name: usual.reported(*spans[name])
                 for name in reported
@@ -92,6 +92,14 @@ class Examiner:
             unlabelled_decisions=lopsided.unlabelled_decisions(),
             ids_are_reused=ids_are_reused(history, monitor, self._seen.ids_read_since, clock),
         )
+
+    def _evidence(self, usual: UsualErrors, edge: int, growth: int) -> cost.Standing:
+        """That of the windows of hours stands for an hour."""
+        spike, floor = self._monitor.alerts.spike, self._watch.floor(COST_KINDS)
+        moment = (usual, hour := edge // HOUR * HOUR, floor, growth)
+        if self._by_hour[0] != moment:
+            self._by_hour = moment, cost.standing(usual, spike, HOUR, hour, floor)
+        return cost.standing(usual, spike, MINUTE, edge, floor).with_strongest(self._by_hour[1])
 
     def _learning(self, edge: int) -> dict[str, int | None]:
         watch, learning = self._watch, dict[str, int | None]()

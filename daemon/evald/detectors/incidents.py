@@ -47,7 +47,6 @@ class IncidentLog:
         self._keyspace = keyspace
         self.judged_until: int = keyspace.get("judged_until", NO_TIME)  # the next edge to be judged
         self.watched_from: int | None = keyspace.get("watched_from")
-        self.revision = 0
         self._numbered: dict[int, Incident] = {}
         for number, stored in sorted(keyspace.under("log").committed().items()):
             blame = Blame(**stored.pop("blame"))
@@ -89,7 +88,6 @@ class IncidentLog:
         self._keyspace.update("watched_from", self.watched_from)
 
     def _store(self, number: int) -> None:
-        self.revision += 1
         self._keyspace.under("log").put(f"{number:012d}", asdict(self._numbered[number]))
 
 

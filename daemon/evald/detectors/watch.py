@@ -44,11 +44,10 @@ class Watch:
         self._decisions_at = lru_cache(maxsize=1)(self._learn_decisions)
 
     def is_due(self, clock: int) -> bool:
-        return clock != NO_TIME and last_edge(clock) >= self.log.judged_until
+        return clock > NO_TIME and last_edge(clock) >= self.log.judged_until
 
-    def advance(self, clock: int) -> bool:
-        """Returns whether an incident began or ended."""
-        end, before = last_edge(clock) + MINUTE, self.log.revision
+    def advance(self, clock: int) -> None:
+        end = last_edge(clock) + MINUTE
         if self.first() is not None:
             start = max(self.log.judged_until, self.first() or 0)
             for step in (self._step_cost, self._step_decisions):
@@ -56,7 +55,6 @@ class Watch:
                 while (edge := self._next_of_note(edge, end)) < end:
                     edge = step(edge, end)
         self.log.judged_until = end
-        return self.log.revision != before
 
     def first(self) -> int | None:
         """When the first prediction with a time arrived."""

@@ -36,6 +36,9 @@ def feed(summaries: Summaries, monitor: Monitor) -> Iterator[Sample]:
     yield catalog.LOST.sample(counts["lost",])
     if monitor.uses_amounts:
         yield catalog.PAIRS_WITHOUT_AMOUNT.sample(counts["without_amount",])
+
+
+def clock_samples(summaries: Summaries, monitor: Monitor) -> Iterator[Sample]:
     if summaries.clock != NO_TIME:
         yield catalog.CLOCK.sample(summaries.clock / SECOND)
     if monitor.wait:

@@ -1,7 +1,8 @@
 """The gauges that allow for labels still to come. They read the history, so they are remembered.
 
 A window's are worked out again when it has moved on a little, and what the past teaches each hour,
-or either when the events read have grown by a few percent.
+or either when the events read have grown by a few percent. A silence lengthens the steps,
+up to those of an old monitor, and never beyond its own length.
 """
 
 from collections.abc import Callable, Iterator
@@ -26,6 +27,7 @@ _EVER = Window(name=ALL)
 _STEPS_OF_A_WINDOW = 360
 _LONGEST_STEPS = {"learned": HOUR}
 _LONGEST_STEP = 10 * MINUTE
+_SILENT_AFTER = 10 * SECOND
 
 
 class _Reading(NamedTuple):
@@ -126,15 +128,24 @@ class Outlook:
         return min((int(part.date.min()) for part in parts if len(part)), default=clock), clock
 
     def _recall(self, what: str, window: Window, work: Callable[[], _T], also: object = None) -> _T:
+        kept, key = self._summaries, (what, window.shape + window.name)
+        moment = (kept.clock // self._step(what, window), kept.ledger.growth, also)
+        if self._remembered.get(key, (None,))[0] != moment:
+            self._remembered[key] = moment, work()
+        value: _T = self._remembered[key][1]
+        return value
+
+    def _step(self, what: str, window: Window) -> int:
         kept = self._summaries
+        silence = kept.clock - max(kept.ledger.last_arrival.values(), default=kept.clock)
+        if what == "reading" and window.length and silence > window.length + window.delay + MINUTE:
+            return _LONGEST_STEP  # the window has emptied
+        # A minute changes much for a monitor that is only minutes old, unless it has gone quiet.
+        # Silence counts in doublings, as each change of the step has the work done again.
         age = kept.clock - kept.completeness.first
+        if silence >= _SILENT_AFTER:
+            age += _STEPS_OF_A_WINDOW << (silence.bit_length() - 1)
         length = age if window.name == ALL else min(window.length or 0, age)
-        # A minute changes much for a monitor that is only minutes old.
         least = min(max(age // _STEPS_OF_A_WINDOW // SECOND, 1) * SECOND, MINUTE)
         step = max(length // _STEPS_OF_A_WINDOW // MINUTE * MINUTE, least)
-        step = min(step, _LONGEST_STEPS.get(what, _LONGEST_STEP))
-        moment = (kept.clock // step, kept.ledger.growth, also)
-        if self._remembered.get((what, window.shape + window.name), (None,))[0] != moment:
-            self._remembered[what, window.shape + window.name] = moment, work()
-        value: _T = self._remembered[what, window.shape + window.name][1]
-        return value
+        return min(step, _LONGEST_STEPS.get(what, _LONGEST_STEP))

@@ -152,9 +152,17 @@ class WindowGauges:
 
     def _has_threshold(self) -> bool:
         """The default means nothing where every prediction states its decision."""
-        grids: list[WindowGrid[Any]] = [self._summaries.volumes, self._summaries.scorecards]
-        totals = (g.at(v, w).total() for g in grids for v in g.occupied() for w in g.windows)
-        return self._monitor.positive_index is not None and (
-            "threshold" in self._monitor.model_fields_set
-            or any(total.agreement.stated < total.count for total in totals)
+        if self._monitor.positive_index is None:
+            return False
+        return "threshold" in self._monitor.model_fields_set or any(
+            any(self._read(grid, grid.occupied(), self._implying(grid)))
+            for grid in (self._summaries.scorecards, self._summaries.volumes)
         )
+
+    def _implying(self, grid: WindowGrid[Any]) -> _Reader:
+        def threshold(window: Window, versions: list[int]) -> Iterator[Sample]:
+            totals = (grid.at(version, window).total() for version in versions)
+            if any(total.agreement.stated < total.count for total in totals):
+                yield catalog.THRESHOLD.sample(self._monitor.threshold)
+
+        return threshold

@@ -1,9 +1,10 @@
 """Where HTTP requests wait for the engine."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from itertools import filterfalse
 
 from evald.config.monitor import Monitor
 from evald.decode.columns import Events
@@ -32,12 +33,21 @@ class Submission:
 
 
 class Inbox:
-    def __init__(self) -> None:
-        self._waiting: list[Submission] = []
+    """`on_wake` is told whenever a `wait` would end, for a loop that waits on something else."""
+
+    def __init__(self, on_wake: Callable[[], None] = lambda: None) -> None:
+        self._on_wake = on_wake
+        self._waiting: dict[str, list[Submission]] = {}  # by monitor; no list is empty
         self._closed: str | None = None
         self._monitors: Mapping[str, Monitor] | None = None  # since a reload
         self._changed = threading.Condition()
         self._is_woken = False
+
+    @property
+    def monitors(self) -> list[str]:
+        """Those for which some request waits."""
+        with self._changed:
+            return list(self._waiting)
 
     def submit(
         self, monitor: str, events: Events, arrival: int, decoded_by: Monitor | None = None
@@ -46,11 +56,14 @@ class Inbox:
         submission = Submission(monitor, events, arrival, decoded_by)
         submission.durable.set_running_or_notify_cancel()  # a client that hangs up cancels nothing
         with self._changed:
-            if self._closed is None and not self._is_outdated(submission):
-                self._waiting.append(submission)
-                self._changed.notify()
-            else:
+            if self._closed is not None or self._is_outdated(submission):
                 submission.durable.set_exception(StoppedError(self._closed or RELOADED))
+                return submission.durable
+            own = self._waiting.setdefault(monitor, [])
+            own.append(submission)
+            is_first = len(own) == 1
+        if is_first:
+            self.wake()
         return submission.durable
 
     def wait(self, timeout_seconds: float) -> None:
@@ -63,28 +76,29 @@ class Inbox:
         with self._changed:
             self._is_woken = True
             self._changed.notify()
+        self._on_wake()
 
     def take(self, monitor: str, clock: int) -> list[Submission]:
         """Those of a monitor that had arrived by this clock, earliest first."""
-        due = self._remove(lambda waiting: waiting.monitor == monitor and waiting.arrival <= clock)
+        due = self._remove(lambda waiting: waiting.arrival <= clock, [monitor])
         return sorted(due, key=lambda submission: submission.arrival)
 
-    def turn_away_overdue(self, now: int, behind: frozenset[str]) -> None:
+    def turn_away_overdue(self, now: int, behind: Iterable[str]) -> None:
         """Events are applied in order of arrival, so a request cannot pass a Kafka backlog."""
-        for overdue in self._remove(lambda w: w.monitor in behind and now - w.arrival > PATIENCE):
+        for overdue in self._remove(lambda waiting: now - waiting.arrival > PATIENCE, behind):
             overdue.durable.set_exception(BehindError("the monitor is behind on its Kafka topics"))
 
     def admit_only(self, monitors: Mapping[str, Monitor]) -> None:
         """Events that another config decoded may have other columns, or no monitor."""
         with self._changed:
             self._monitors = monitors
-        for outdated in self._remove(self._is_outdated):
+        for outdated in self._remove(self._is_outdated, self.monitors):
             outdated.durable.set_exception(StoppedError(RELOADED))
 
     def close(self, why: str) -> None:
         with self._changed:
             self._closed = why
-        for submission in self._remove(lambda _: True):
+        for submission in self._remove(lambda _: True, self.monitors):
             submission.durable.set_exception(StoppedError(why))
 
     def _is_outdated(self, submission: Submission) -> bool:
@@ -92,8 +106,14 @@ class Inbox:
             return False
         return self._monitors.get(submission.monitor) is not submission.decoded_by
 
-    def _remove(self, wanted: Callable[[Submission], bool]) -> list[Submission]:
+    def _remove(
+        self, wanted: Callable[[Submission], bool], monitors: Iterable[str]
+    ) -> list[Submission]:
+        removed: list[Submission] = []
         with self._changed:
-            removed = [submission for submission in self._waiting if wanted(submission)]
-            self._waiting = [submission for submission in self._waiting if not wanted(submission)]
+            for monitor in monitors:
+                own = self._waiting.pop(monitor, [])
+                removed += filter(wanted, own)
+                if left := list(filterfalse(wanted, own)):
+                    self._waiting[monitor] = left
         return removed

@@ -3,24 +3,28 @@
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from evald.clock import wall_clock
 from evald.config.kafka import Kafka
 from evald.config.monitor import Monitor
 from evald.decode.columns import Events
 from evald.feed import POSITIONS, Bookmark, Delivery
-from evald.pipeline import Pipeline, monitor_keyspace
-from evald.service.fates import Fates, fates_of
+from evald.join.changes import Fated
+from evald.pipeline import Pipeline, has_news, monitor_keyspace
+from evald.service.fates import Fates, distinct_arrivals, fates_of
+from evald.service.inbox import Submission
 from evald.service.outbox import Outbox, discard_outbox
 from evald.service.shipping import Shipping
 from evald.snapshot import MonitorSnapshot, Rejection, Sample
 from evald.state.keyspace import Keyspace
 from evald.state.seed_mark import refuse_half_seeded
-from evald.times import NO_TIME, format_instant
+from evald.times import NO_TIME, SECOND, format_instant
 
 log = logging.getLogger(__name__)
 
+_BEHIND = 10 * SECOND
 _LOG_EVERY_SECONDS = 60
 
 
@@ -47,7 +51,10 @@ class Monitoring:
             if unsent := discard_outbox(keyspace):
                 log.warning("%s: it has no `pairs` now, so %d unsent are dropped", name, unsent)
         self._positions = self.pipeline.keyspace.get(POSITIONS, {})
-        self._watermark: int | None = None
+        self._fed_until = self.clock if has_feed else None
+        is_held_back = has_feed and self.pipeline.watermark < self.clock
+        self._watermark = self.pipeline.watermark if is_held_back else None
+        self.is_behind = False  # in a backlog
         self._health: list[Sample] = []
         self.problem = "its sources have not answered yet" if has_feed else None
         self._logged_at: dict[tuple[str, str], float] = {}
@@ -65,23 +72,40 @@ class Monitoring:
     def bookmark(self) -> Bookmark:
         return Bookmark(self.clock, self._positions, self.pipeline.watermark)
 
-    def note(self, delivery: Delivery) -> None:
-        """All of a delivery but its events, which must be applied before the next checkpoint."""
-        self.pipeline.has_news |= delivery.bookmark.positions != self._positions
-        self._positions, self._watermark = delivery.bookmark.positions, delivery.bookmark.watermark
-        self._health, self.problem = delivery.health, delivery.problem
+    def read_until(self, now: int) -> int:
+        """The arrival up to which every source has been read. The clock may be behind it."""
+        return max(self.clock, now if self._fed_until is None else self._fed_until)
+
+    def note(self, delivery: Delivery) -> bool:
+        """Returns whether it has more than a clock. If so, `apply` it before any checkpoint."""
+        bookmark, before = delivery.bookmark, self._standing
+        self._fed_until, self._watermark = bookmark.clock, bookmark.watermark
+        self._positions, self._health = bookmark.positions, delivery.health
+        self.problem = delivery.problem
+        self.is_behind = not self.problem and wall_clock() - bookmark.clock > _BEHIND
         for gap in delivery.gaps:
-            self.pipeline.interrupt(gap.records, delivery.bookmark.clock)
+            self.pipeline.interrupt(gap.records, bookmark.clock)
+        return has_news(delivery.events) or bool(delivery.gaps) or self._standing != before
 
-    def apply(self, events: Events, clock: int, pause: Callable[[], None]) -> None:
-        self._log(events.rejections)
-        watermark = clock if self._watermark is None else min(clock, self._watermark)
-        self.pipeline.apply(events, clock, pause, watermark)
-
-    def apply_request(self, events: Events, arrival: int, pause: Callable[[], None]) -> Fates:
-        before = self.pipeline.counts
-        self.apply(events, max(arrival, self.clock), pause)
-        return fates_of(events, before, self.pipeline.counts)
+    def apply(
+        self,
+        events: Events,
+        clock: int,
+        pause: Callable[[], None],
+        requests: Sequence[Submission] = (),
+    ) -> list[Fates]:
+        """The feed's events and the requests as one batch. Returns the fates of each request."""
+        if not requests:
+            self._apply(events, clock, pause)
+            return []
+        posted = [request.events for request in requests]
+        arrivals = list(distinct_arrivals((r.arrival for r in requests), self.clock, events))
+        for own, arrival in zip(posted, arrivals, strict=True):
+            own.predictions["arrival"] = own.outcomes["arrival"] = arrival
+        parts = [events, *posted] if has_news(events) else posted
+        batch = parts[0] if len(parts) == 1 else Events.concatenate(parts)
+        fated = self._apply(batch, max(clock, arrivals[-1]), pause)
+        return list(fates_of(posted, arrivals, fated))
 
     def save(self) -> None:
         self.pipeline.save()
@@ -97,9 +121,9 @@ class Monitoring:
         if self._shipping:
             self._shipping.close()
 
-    def ship(self) -> None:
-        if self._shipping:
-            self.pipeline.has_news |= self._shipping.take_turn(self.pipeline.pair_texts)
+    def ship(self) -> bool:
+        """Returns whether the outbox has changed."""
+        return self._shipping is not None and self._shipping.take_turn(self.pipeline.pair_texts)
 
     @property
     def has_pairs_to_ship(self) -> bool:
@@ -109,6 +133,15 @@ class Monitoring:
         snapshot = self.pipeline.snapshot()
         shipping = self._shipping.samples() if self._shipping else []
         return replace(snapshot, samples=snapshot.samples + self._health + shipping)
+
+    @property
+    def _standing(self) -> object:
+        return self._positions, self._health, self.problem, self.is_behind
+
+    def _apply(self, events: Events, clock: int, pause: Callable[[], None]) -> list[Fated]:
+        self._log(events.rejections)
+        watermark = clock if self._watermark is None else min(clock, self._watermark)
+        return self.pipeline.apply(events, clock, pause, watermark)
 
     def _log(self, rejections: list[Rejection]) -> None:
         now = time.monotonic()

@@ -65,10 +65,17 @@ class Queries:
     def are_due(self) -> bool:
         return bool(self._waiting) and time.monotonic() >= self._next_turn
 
-    def take_turn(self, state: Callable[[str], tuple[Pipeline, MonitorSnapshot]]) -> None:
-        """Comes straight after a checkpoint. An unfinished query goes to the back."""
+    def take_turn(
+        self,
+        state: Callable[[str], tuple[Pipeline, MonitorSnapshot]],
+        prepare: Callable[[set[str]], None] = lambda _: None,
+    ) -> None:
+        """`prepare` makes those monitors fit to be read. An unfinished query goes to the back."""
+        with self._lock:
+            monitors = [query.monitor for query in self._waiting]
+        prepare(set(monitors))
         started = time.monotonic()
-        for _ in range(len(self._waiting)):
+        for _ in monitors:
             query = self._waiting.popleft()
             try:
                 if query.rest is None:

@@ -18,6 +18,7 @@ _MOST_ENTRIES = 1000  # bounds the time of a start
 # times its real size, to keep the log short, so flushes add about this much to each checkpoint.
 _BYTES_OF_AN_ENTRY = 16_000
 _BYTES_OF_A_ROW = 100
+_FREE_ENTRIES = 50  # however small a flush is, it takes as long as so many
 
 
 class ChangeLog:
@@ -61,7 +62,7 @@ class ChangeLog:
             }
             self._keyspace.put(f"{self._entries:04d}", entry)
             self._entries += 1
-            self._bytes += _BYTES_OF_AN_ENTRY
+            self._bytes += _BYTES_OF_AN_ENTRY * (self._entries > _FREE_ENTRIES)
         return True
 
     def clear(self, stored_bytes: int) -> None:

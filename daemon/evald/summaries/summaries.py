@@ -129,6 +129,10 @@ class Summaries:
                 grid.save()
             self._log.clear(self._keyspace.staged.bytes_put - before)
 
+    def rest(self) -> None:
+        for grid in self._grids:
+            grid.rest()
+
     def _grid(self, name: str, windows: list[Window], empty: Callable[[], S]) -> WindowGrid[S]:
         self._grids.append(
             WindowGrid(windows, self.versions, self.clock, empty, self._keyspace.under(name))

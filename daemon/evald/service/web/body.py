@@ -12,6 +12,7 @@ from evald.files.json_split import array_items, top_level_values
 from evald.limits import REQUEST_RECORDS
 from evald.records import Headers, Records, TooManyRecordsError
 
+_SMALL_BYTES = 4096
 _CREDENTIALS = {"authorization", "proxy-authorization", "cookie"}
 
 
@@ -54,6 +55,8 @@ def _without_credentials(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
 
 def _split(body: bytes) -> Iterator[tuple[int, bytes]]:
     text = body.strip()
+    if text.startswith(b"{") and len(text) <= _SMALL_BYTES and _is_one_value(text):
+        return enumerate([text], 1)  # as below, but without a scan of its brackets
     if (items := array_items(text)) is not None:
         return enumerate((item.strip() for _, item in items), 1)
     # One object, or the JSON Lines that `curl -d @FILE` sends: it drops the line ends.

@@ -25,6 +25,7 @@ from evald.service.web.undoing import as_undo, check_undo
 BODY_SECONDS = 30.0
 REJECTIONS_LISTED = 1000
 
+_SMALL_BYTES = 4096  # decoding so little costs less than handing it to a thread
 _LARGE_BYTES = 2**20
 _RETRY = {"Retry-After": "1"}
 
@@ -34,6 +35,7 @@ class Intake:
         self._monitors = config.monitors
         self._inbox = inbox
         self._token = token
+        self._has_registry = config.schema_registry is not None
         # Bodies take turns to be decoded, which bounds the memory. Only the large ones of other
         # monitors wait for one that is slow, as it is when the schema registry hangs.
         self._turns = {name: asyncio.Lock() for name in config.monitors}
@@ -74,12 +76,14 @@ class Intake:
             if request.query_params.get("table") == "true":
                 records = as_table(records)
             decoders = self._decoders[monitor, stream]
-            events = Events.concatenate([decoder.decode(records, arrival) for decoder in decoders])
+            parts = [decoder.decode(records, arrival) for decoder in decoders]
+            events = parts[0] if len(parts) == 1 else Events.concatenate(parts)
             return as_undo(request.query_params.get("undo"), events)
 
         large_turn = self._large_turn if len(body) > _LARGE_BYTES else nullcontext()
         async with self._turns[monitor], large_turn:
-            events = await asyncio.to_thread(decode)
+            is_quick = len(body) <= _SMALL_BYTES and not self._has_registry
+            events = decode() if is_quick else await asyncio.to_thread(decode)
         durable = self._inbox.submit(monitor, events, arrival, self._monitors[monitor])
         return events, await asyncio.wrap_future(durable)
 

@@ -70,6 +70,11 @@ class WindowGrid(Generic[S]):
         self._folded.clear()
         self._keyspace.put("versions", list(self._rows))
 
+    def rest(self) -> None:
+        for row in self._rows.values():
+            for window in row.values():
+                window.rest()
+
     def _row(self, version: int) -> dict[str, WindowedSummary[S]]:
         if version not in self._rows:
             self._rows[version] = self._open(version)

@@ -55,6 +55,9 @@ class GrowingWindow(Generic[S]):
         else:
             self._keyspace.delete("span")
 
+    def rest(self) -> None:
+        self._buckets.rest()
+
     @property
     def _width_bits(self) -> int:
         first, last = self._span or (0, 0)

@@ -84,6 +84,9 @@ class CountWindow(Generic[S]):
         else:
             self._keyspace.put("pairs", vars(self._kept))
 
+    def rest(self) -> None:
+        self._total = None
+
     def _summarise(self, first_half: int, last_half: int) -> S:
         summary = self._empty()
         if self._kept is not None:

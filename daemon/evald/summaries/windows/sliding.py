@@ -8,7 +8,7 @@ from evald.join.changes import Paired
 from evald.state.keyspace import Keyspace
 from evald.summaries.windows.buckets import Buckets
 from evald.summaries.windows.window import S
-from evald.times import NO_TIME
+from evald.times import HOUR, NO_TIME
 
 BUCKETS = 60
 
@@ -44,7 +44,7 @@ class SlidingWindow(Generic[S]):
             self._newest = newest
             for number in self._buckets.numbers():
                 if number <= newest - BUCKETS:
-                    self._buckets.pop(number)
+                    self._buckets.drop(number)
 
     def total(self) -> S:
         return self._buckets.merged(self._visible())
@@ -58,6 +58,10 @@ class SlidingWindow(Generic[S]):
 
     def save(self) -> None:
         self._buckets.save()
+
+    def rest(self) -> None:
+        # A short window is merged again each time that it slides, and is soon empty anyway.
+        self._buckets.rest(keeps_blocks=self._length <= 2 * HOUR)
 
     def _visible(self) -> list[int]:
         return [number for number in self._buckets.numbers() if number <= self._newest]

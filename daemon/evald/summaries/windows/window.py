@@ -37,6 +37,9 @@ class WindowedSummary(Protocol[_Held]):
 
     def save(self) -> None: ...
 
+    def rest(self) -> None:
+        """Frees what memory it can, at some cost to the next reading."""
+
 
 def sorted_by(keys: Ints, rows: Paired) -> tuple[Ints, Paired]:
     """The keys and their rows. Rows with equal keys stay in order."""

@@ -1,0 +1,82 @@
+"""Whose snapshot is taken next. A snapshot takes milliseconds, and there may be 500 monitors.
+
+Monitors with news are shown each second. The quiet ones take turns, so that their clocks move and
+their windows slide. Each kind has a share of the time, which it takes in slices, so neither can
+hold up the other or the input.
+"""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+
+QUIET_IN_A_ROUND = 50
+_ROUND_SECONDS = 1.0
+_BACKLOG_SECONDS = 4.0  # between snapshots of a monitor that is behind: catching up comes first
+_SLICE_SECONDS = 0.03
+_MOST_TIME = 0.15  # for each kind
+
+
+class Rota:
+    def __init__(self, monitors: Iterable[str]) -> None:
+        self._shown_at = dict.fromkeys(monitors, time.monotonic())  # the longest ago first
+        self._with_news: dict[str, None] = {}
+        self._behind: set[str] = set()
+        self._news_rounds = _Rounds(self._due_with_news)
+        self._quiet_rounds = _Rounds(self._due_quiet)
+
+    @property
+    def seconds_to_next(self) -> float:
+        due_at = self._quiet_rounds.due_at
+        if self._with_news:
+            due_at = min(due_at, self._news_rounds.due_at)
+        return max(0, due_at - time.monotonic())
+
+    def note_news(self, monitor: str, is_behind: bool) -> None:
+        """The start and the end of a backlog are shown at once."""
+        self._with_news[monitor] = None
+        if is_behind != (monitor in self._behind):
+            self._behind ^= {monitor}
+            self._news_rounds.put_first(monitor)
+
+    def due(self) -> Iterator[str]:
+        """Take each one's snapshot before asking for the next: that is the time which counts."""
+        news = self._news_rounds.slice() if self._with_news else ()
+        for monitor in chain(news, self._quiet_rounds.slice()):
+            self._with_news.pop(monitor, None)
+            del self._shown_at[monitor]
+            self._shown_at[monitor] = time.monotonic()
+            yield monitor
+
+    def _due_with_news(self) -> Iterable[str]:
+        long_ago = time.monotonic() - _BACKLOG_SECONDS
+        return (m for m in self._with_news if m not in self._behind or self._shown_at[m] < long_ago)
+
+    def _due_quiet(self) -> Iterable[str]:
+        lately = time.monotonic() - _ROUND_SECONDS / 2
+        quiet = (m for m, at in self._shown_at.items() if at < lately and m not in self._with_news)
+        return islice(quiet, QUIET_IN_A_ROUND)
+
+
+class _Rounds:
+    """Goes through the monitors that `members` gives, and asks for them again a second later."""
+
+    def __init__(self, members: Callable[[], Iterable[str]]) -> None:
+        self._members = members
+        self._left = deque[str]()
+        self.due_at = self._next_round = 0.0
+
+    def put_first(self, monitor: str) -> None:
+        self._left.appendleft(monitor)
+        self.due_at = 0.0
+
+    def slice(self) -> Iterator[str]:
+        if (started := time.monotonic()) < self.due_at:
+            return
+        if not self._left:
+            self._left.extend(self._members())
+            self._next_round = started + _ROUND_SECONDS
+        while self._left and time.monotonic() < started + _SLICE_SECONDS:
+            yield self._left.popleft()
+        rested = started + (time.monotonic() - started) / _MOST_TIME
+        self.due_at = rested if self._left else max(rested, self._next_round)

@@ -1,0 +1,102 @@
+"""Monitors without news are left alone, and yet what is shown of them is right and durable."""
+
+import time
+from collections import Counter
+
+import pytest
+
+from evald.decode.columns import Events
+from evald.feed import Bookmark, Delivery
+from evald.pipeline import Pipeline
+from evald.service import awake, rota
+from evald.service.daemon import Daemon
+from evald.service.monitoring import Monitoring
+from evald.state.keyspace import Keyspace
+from evald.state.store import MemoryStore
+from evald.times import SECOND
+from tests.simulation import scenario
+from tests.simulation.rig import Figures, Rig, instant, monitor, outcome, prediction
+from tests.web.rig import configure
+
+NAMES = [f"m{n}" for n in range(6)]
+KEYS = {"wait": "10m", "windows": ["1m", "1h", "all"]}
+
+
+class Loop:
+    """A daemon whose feed is this test, and whose seconds pass when it says so."""
+
+    monitors = frozenset(NAMES)
+
+    def __init__(self, monkeypatch):
+        self.seconds, self.store, self._deliveries = 0, MemoryStore(), []
+        monkeypatch.setattr(time, "monotonic", lambda: self.seconds)
+        monkeypatch.setattr("evald.service.monitoring.wall_clock", lambda: instant(self.seconds))
+        monkeypatch.setattr(rota, "QUIET_IN_A_ROUND", 2)
+        monkeypatch.setattr(awake, "MOST_AWAKE", 1)
+        config = configure().model_copy(update={"monitors": dict.fromkeys(NAMES, monitor(**KEYS))})
+        self.daemon = Daemon(config, self.store, self)
+
+    def turn(self, seconds, **events):
+        self.seconds, none = seconds, Events.none(monitor(**KEYS))
+        bookmark = Bookmark(instant(seconds), {})
+        self._deliveries = [Delivery(name, events.get(name, none), bookmark) for name in NAMES]
+        self.daemon._take_input()
+        self.daemon._do_what_is_due()
+        return {snapshot.name: snapshot for snapshot in self.daemon.latest.monitors}
+
+    def poll(self, timeout_seconds):
+        return self._deliveries
+
+    def committed(self, bookmarks): ...
+
+
+@pytest.fixture
+def loop(monkeypatch):
+    return Loop(monkeypatch)
+
+
+def test_windows_slide_and_waits_end_and_all_that_is_shown_is_durable(loop):
+    events = [prediction(1, "a"), prediction(1, "b"), outcome(1, "a")]
+    loop.turn(1, **{name: Rig(**KEYS).decode(events) for name in NAMES})
+    for seconds in [*range(2, 6), *range(60, 66), *range(599, 606)]:
+        for name, shown in loop.turn(seconds).items():
+            figures, age = Figures.of(shown), (shown.clock - instant(0)) // SECOND
+            assert figures("evald_pairs", window="1m") == (age < 61)
+            assert figures("evald_waiting_events", stream="predictions") == (age <= 601)
+            assert Pipeline(name, monitor(**KEYS), Keyspace(loop.store)).clock == shown.clock
+    assert min(shown.clock for shown in loop.turn(606).values()) == instant(604)
+
+
+def test_only_news_and_a_few_of_the_quiet_are_saved_and_shown_each_second(loop, monkeypatch):
+    loop.turn(1)
+    saves, save = Counter(), Monitoring.save
+    monkeypatch.setattr(Monitoring, "save", lambda own: saves.update([own.name]) or save(own))
+    for seconds in range(2, 12):
+        shown = loop.turn(seconds, m3=Rig(**KEYS).decode([prediction(seconds, seconds)]))
+        assert shown["m3"].clock == instant(seconds)
+    assert saves == dict.fromkeys(NAMES, 4) | {"m3": 10}
+
+
+def test_a_backlog_is_shown_as_it_begins_and_ends_and_seldom_in_between(monkeypatch):
+    now = 0
+    monkeypatch.setattr(time, "monotonic", lambda: now)
+    turns, shown = rota.Rota(["m"]), []
+    for now in (tenths / 10 for tenths in range(1, 64)):
+        turns.note_news("m", is_behind=now < 6.3)
+        shown += [now for _ in turns.due()]
+    assert (shown[0], len(shown), shown[-1]) == (0.1, 3, 6.3)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_pipeline_that_rests_gives_the_same_figures(seed):
+    drawn = scenario.draw(seed, ids=60)
+    resting, awake = Rig(**drawn.config), Rig(**drawn.config)
+    for start in range(0, len(drawn.events), 10):
+        for rig in (resting, awake):
+            rig.send(*drawn.events[start : start + 10])
+            if start % 30 == 0:
+                rig.checkpoint()
+        resting.pipeline.rest()
+        assert resting.figures() == pytest.approx(awake.figures())
+        resting.pipeline.rest()
+    assert resting.restart().figures() == pytest.approx(awake.restart().figures())
