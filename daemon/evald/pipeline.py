@@ -122,6 +122,17 @@ class Pipeline:
             self.judge()
         return fated
 
+    def put_off(self, events: Events, clock: int) -> list[Fated] | None:
+        """Much cheaper than `apply` for a few events. See `Join.put_off`.
+
+        They can be saved at once, but an `apply` must come before any reading.
+        """
+        earliest, fated = self.clock, self._join.put_off(events, clock)
+        if fated is not None:
+            self._summaries.ledger.read(events, earliest)
+            self._counted = []
+        return fated
+
     def judge(self) -> None:
         """Takes the detectors up to the clock. Any reading does so, and may open an incident."""
         self._summaries.catch_up()
@@ -188,6 +199,7 @@ class Pipeline:
 
     def rest(self) -> None:
         """Frees what memory it can, at some cost to the next snapshot that has anything new."""
+        self._join.rest()
         self._summaries.rest()
 
     def _incident_spans(self) -> dict[int, Span]:

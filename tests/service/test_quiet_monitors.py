@@ -7,6 +7,7 @@ import pytest
 
 from evald.decode.columns import Events
 from evald.feed import Bookmark, Delivery
+from evald.join import join
 from evald.pipeline import Pipeline
 from evald.service import awake, rota
 from evald.service.daemon import Daemon
@@ -88,7 +89,8 @@ def test_a_backlog_is_shown_as_it_begins_and_ends_and_seldom_in_between(monkeypa
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_a_pipeline_that_rests_gives_the_same_figures(seed):
+def test_a_pipeline_that_rests_gives_the_same_figures(seed, monkeypatch):
+    monkeypatch.setattr(join, "_WORTH_A_SPILL_BYTES", 0)
     drawn = scenario.draw(seed, ids=60)
     resting, awake = Rig(**drawn.config), Rig(**drawn.config)
     for start in range(0, len(drawn.events), 10):

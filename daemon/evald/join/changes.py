@@ -4,7 +4,7 @@ So the changes of several joins can be merged in order of time, and added into o
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from enum import IntEnum
 from typing import Any, Self
@@ -41,15 +41,6 @@ class Happenings:
 
     def where(self, wanted: Bools) -> Self:
         return self if wanted.all() else self[np.flatnonzero(wanted)]
-
-    def grouped(self, keys: Ints) -> Iterator[tuple[int, Self]]:
-        """The rows of each key, still in order."""
-        if len(keys) and keys.min() == keys.max():
-            yield int(keys[0]), self
-        elif len(keys):
-            order = np.argsort(keys, kind="stable")
-            for rows in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
-                yield int(keys[rows[0]]), self[rows]
 
     @classmethod
     def in_order(cls, parts: Sequence[Self]) -> Self:
@@ -175,10 +166,13 @@ class Changes:
     def in_order(cls, parts: Sequence[Self]) -> Self:
         if len(parts) == 1:
             return parts[0]
+        are_reports = all(part.pairs is part.reports for part in parts)  # which spares later work
         tables = {
             name: kind.in_order([vars(part)[name] for part in parts])
             for name, kind in cls.table_types().items()
+            if name != "pairs" or not are_reports
         }
+        tables.setdefault("pairs", tables["reports"])
         distinct = {id(part.names): part.names for part in parts}.values()
         names = {digest: name for each in distinct for digest, name in each.items()}
         counts = Counter[tuple[str, ...]]()

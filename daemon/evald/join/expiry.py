@@ -5,8 +5,10 @@ from numpy.typing import NDArray
 
 from evald.decode.columns import Rows
 from evald.state.keyspace import Keyspace
+from evald.times import NO_TIME
 
 _DUE = np.dtype([("arrival", "<i8"), ("id", "V16")])
+NONE_DUE = np.empty(0, _DUE)
 
 
 class ExpiryQueue:
@@ -18,6 +20,7 @@ class ExpiryQueue:
         self._dropped: int = keyspace.get("dropped", 0)  # from the front chunk
         self._end: int = keyspace.get("end", 0)
         self._read: dict[int, Rows] = {}
+        self._earliest = NO_TIME  # none that is queued arrived before this
 
     def push(self, arrivals: NDArray[np.int64], ids: NDArray[np.void]) -> None:
         if len(ids):
@@ -27,7 +30,10 @@ class ExpiryQueue:
 
     def peek(self, before: int, most: int) -> Rows:
         """The oldest, as far as they arrived before an instant."""
-        parts = [np.empty(0, _DUE)]
+        if before <= self._earliest or self._front == self._end:
+            return NONE_DUE
+        self._earliest = int(self._chunk(self._front)["arrival"][self._dropped])
+        parts = [NONE_DUE]
         for number in range(self._front, self._end):
             chunk = self._chunk(number)[self._dropped if number == self._front else 0 :]
             if chunk["arrival"][0] >= before or most == 0:
@@ -47,6 +53,9 @@ class ExpiryQueue:
         self._keyspace.update("front", self._front)
         self._keyspace.update("dropped", self._dropped)
         self._keyspace.update("end", self._end)
+
+    def rest(self) -> None:
+        self._read.clear()
 
     def _chunk(self, number: int) -> Rows:
         if number not in self._read:

@@ -28,8 +28,12 @@ class Arrivals:
     def __add__(self, later: Self) -> Self:
         if not self:
             return later
-        columns = zip(vars(self).values(), vars(later).values(), strict=True)
-        return type(self)(*(np.concatenate(pair) for pair in columns))
+        whole = f"V{self.rows.itemsize}"  # or NumPy would compare and copy them field by field
+        return type(self)(
+            np.concatenate([self.ids, later.ids]),
+            np.concatenate([self.rows.view(whole), later.rows.view(whole)]).view(self.rows.dtype),
+            np.concatenate([self.amends, later.amends]),
+        )
 
     def split(self, clock: int) -> tuple[Self, Self]:
         """Those that have arrived by the clock, and the rest."""

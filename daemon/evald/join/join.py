@@ -9,23 +9,26 @@ import numpy as np
 
 from evald.config.monitor import Monitor
 from evald.decode.columns import Events, Rows
-from evald.join.changes import Changes, Ints
+from evald.join.changes import Changes, Fated, Ints
 from evald.join.entry import LatestEntry, entry_type
-from evald.join.expiry import ExpiryQueue
+from evald.join.expiry import NONE_DUE, ExpiryQueue
 from evald.join.id_texts import IdTexts
 from evald.join.intake import Arrivals, held_outcomes, held_predictions
 from evald.join.journal import Journal
 from evald.join.labels import resolve_labels
 from evald.join.plain import PlainSteps
+from evald.join.preview import Preview
 from evald.join.rows import HELD_OUTCOME, Layout, slice_column
-from evald.join.steps import AMEND, EXPIRE, LABEL, Steps
+from evald.join.steps import EXPIRE, Steps, take_step
 from evald.state.id_table import IdTable
 from evald.state.keyspace import Keyspace
 from evald.times import NO_TIME
 
 # A leap of the clock can end millions of waits. It is taken in strides of this many.
 STRIDE = 20_000
+MOST_PUT_OFF = 64  # each checkpoint writes them all
 
+_WORTH_A_SPILL_BYTES = 32_000
 _FOR_EVER = 2**61
 
 
@@ -45,6 +48,8 @@ class Join:
         self._reached: int = keyspace.get("reached", NO_TIME)  # behind it only between strides
         self._predictions = self._load("predictions", self._layout.prediction)
         self._outcomes = self._load("outcomes", HELD_OUTCOME)
+        self._none = self._predictions[:0], self._outcomes[:0]
+        self._preview = Preview(self._entries, entry_type(monitor), self._wait)
         self._names: Mapping[int, str] = keyspace.get("names", {})
 
     @property
@@ -58,25 +63,29 @@ class Join:
 
     def apply(self, events: Events, clock: int, watermark: int) -> Iterator[Changes]:
         """One batch of changes for each stride. State may be saved after any of them."""
-        earliest, self.clock = self.clock, max(self.clock, clock)
-        self.watermark = max(self.watermark, watermark)
-        if self._ids:
-            self._ids.bring(events.ids, bool(self._predictions or self._outcomes))
-        if len(events.predictions):
-            self._names = {**self._names, **events.names} if self._predictions else events.names
-            self._predictions += held_predictions(
-                events, self._monitor, self._layout, earliest, self.clock
-            )
-        if len(events.outcomes):
-            self._outcomes += held_outcomes(events, earliest, self.clock)
+        self._take_in(events, *self._held(events, max(self.clock, clock)), clock, watermark)
+        self._preview.clear()
         while len(due := self._due(self.watermark, STRIDE)) or self._predictions or self._outcomes:
             until = int(due["arrival"][-1]) + self._wait if len(due) == STRIDE else self.clock
             yield self._stride(max(until, self._reached))
         self._reached = self.clock
+        self._predictions, self._outcomes = self._none  # an empty slice would keep its whole batch
+
+    def put_off(self, events: Events, clock: int) -> list[Fated] | None:
+        """Takes in events from after its clock, for the next `apply`, and foretells their fates.
+
+        It returns None, and takes nothing, if it has many already or cannot tell.
+        """
+        if len(self._predictions) + len(self._outcomes) + len(events) > MOST_PUT_OFF:
+            return None
+        predictions, outcomes = self._held(events, clock)
+        steps = Steps(predictions, outcomes, NONE_DUE, NONE_DUE["arrival"], self._layout)
+        if (fates := self._preview.fates(steps)) is not None:
+            self._take_in(events, predictions, outcomes, clock, clock)
+        return fates
 
     def no_changes(self) -> Changes:
-        due = self._due(NO_TIME, 0)
-        steps = Steps(self._predictions[:0], self._outcomes[:0], due, due["arrival"], self._layout)
+        steps = Steps(*self._none, NONE_DUE, NONE_DUE["arrival"], self._layout)
         return resolve_labels(Journal(), steps, self._monitor, {}, self.clock)
 
     def save(self) -> None:
@@ -96,6 +105,32 @@ class Join:
         self._keyspace.update(
             "names", {digest: self._names[digest] for digest in digests & self._names.keys()}
         )
+
+    def rest(self) -> None:
+        """Frees what memory it can. Not between two strides, nor a `save` and its commit."""
+        self._queue.rest()
+        if self._entries.size_bytes > _WORTH_A_SPILL_BYTES:
+            self._entries.spill()
+
+    def _held(self, events: Events, clock: int) -> tuple[Arrivals, Arrivals]:
+        predictions, outcomes = self._none
+        if len(events.predictions):
+            predictions = held_predictions(events, self._monitor, self._layout, self.clock, clock)
+        if len(events.outcomes):
+            outcomes = held_outcomes(events, self.clock, clock)
+        return predictions, outcomes
+
+    def _take_in(
+        self, events: Events, predictions: Arrivals, outcomes: Arrivals, clock: int, watermark: int
+    ) -> None:
+        self.clock, self.watermark = max(self.clock, clock), max(self.watermark, watermark)
+        if self._ids:
+            self._ids.bring(events.ids, bool(self._predictions or self._outcomes))
+        if predictions:
+            self._names = {**self._names, **events.names} if self._predictions else events.names
+            self._predictions += predictions
+        if outcomes:
+            self._outcomes += outcomes
 
     def _stride(self, until: int) -> Changes:
         predictions, self._predictions = self._predictions.split(until)
@@ -133,14 +168,7 @@ class Join:
         left = PlainSteps(steps, slots, entries, journal, rules is not LatestEntry).take()
         columns = (left.tolist(), steps.kinds[left].tolist(), slots[left].tolist())
         for journal.step, kind, slot, load in zip(*columns, steps.plain_loads(left), strict=True):
-            entry = rules(entries[slot], self._layout, journal)
-            if kind == EXPIRE:
-                entry.expire(load)
-            elif kind in (LABEL, AMEND):
-                entry.label(load, is_appeal=kind == AMEND)
-            else:
-                entry.predict(load)
-            entries[slot] = entry.pack()
+            entries[slot] = take_step(rules(entries[slot], self._layout, journal), kind, load)
         return journal
 
     def _load(self, name: str, dtype: np.dtype[np.void]) -> Arrivals:

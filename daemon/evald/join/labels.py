@@ -91,11 +91,11 @@ def resolve_labels(
         orphans=Orphans(steps.now[orphaned], arrivals, signs),
         conflicts=Happenings(steps.now[journal.conflict_steps]),
         traced=traced,
-        exceptions=list(_exceptions(journal, steps, rows)),
+        exceptions=list(unusual_fates(journal, steps, rows)),
     )
 
 
-def _exceptions(journal: Journal, steps: Steps, predicted: Rows) -> Iterator[Fated]:
+def unusual_fates(journal: Journal, steps: Steps, predicted: Rows) -> Iterator[Fated]:
     for step, stream, fate in journal.counted:
         yield steps.now.item(step), stream, fate
     for _, arrival, sign in journal.orphans:

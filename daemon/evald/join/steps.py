@@ -1,5 +1,6 @@
 """Predictions, outcomes and deadlines merged into one sequence."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import NDArray
 
 from evald.decode.columns import NO_LABEL, Rows
 from evald.join.changes import Ints
+from evald.join.entry import Entry
 from evald.join.intake import Arrivals, with_own_labels
 from evald.join.rows import Layout
 
@@ -55,9 +57,25 @@ class Steps:
         listed: list[Any] = loads.tolist()
         return listed
 
+    def each(self) -> Iterator[tuple[bytes, int, int, Any]]:
+        """The id, the time, the kind and the plain load of every step."""
+        loads = self.plain_loads(np.arange(len(self)))
+        return zip(self.ids.tolist(), self.now.tolist(), self.kinds.tolist(), loads, strict=True)
+
     def are_outcomes(self) -> NDArray[np.bool_]:
         return np.asarray((self.kinds != PREDICT) & (self.kinds != EXPIRE))
 
     def identities(self, steps: Ints) -> Ints:
         """Half of each one's id."""
         return self.ids.view("<i8")[2 * steps]
+
+
+def take_step(entry: Entry, kind: int, load: Any) -> bytes:
+    """Returns what is held for the id after it."""
+    if kind == EXPIRE:
+        entry.expire(load)
+    elif kind in (LABEL, AMEND):
+        entry.label(load, is_appeal=kind == AMEND)
+    else:
+        entry.predict(load)
+    return entry.pack()

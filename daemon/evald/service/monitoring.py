@@ -54,6 +54,7 @@ class Monitoring:
         self._fed_until = self.clock if has_feed else None
         is_held_back = has_feed and self.pipeline.watermark < self.clock
         self._watermark = self.pipeline.watermark if is_held_back else None
+        self._is_only_http = not has_feed and not self._shipping
         self.is_behind = False  # in a backlog
         self._health: list[Sample] = []
         self.problem = "its sources have not answered yet" if has_feed else None
@@ -104,7 +105,7 @@ class Monitoring:
             own.predictions["arrival"] = own.outcomes["arrival"] = arrival
         parts = [events, *posted] if has_news(events) else posted
         batch = parts[0] if len(parts) == 1 else Events.concatenate(parts)
-        fated = self._apply(batch, max(clock, arrivals[-1]), pause)
+        fated = self._apply(batch, max(clock, arrivals[-1]), pause, may_put_off=self._is_only_http)
         return list(fates_of(posted, arrivals, fated))
 
     def save(self) -> None:
@@ -138,8 +139,12 @@ class Monitoring:
     def _standing(self) -> object:
         return self._positions, self._health, self.problem, self.is_behind
 
-    def _apply(self, events: Events, clock: int, pause: Callable[[], None]) -> list[Fated]:
+    def _apply(
+        self, events: Events, clock: int, pause: Callable[[], None], may_put_off: bool = False
+    ) -> list[Fated]:
         self._log(events.rejections)
+        if may_put_off and (fated := self.pipeline.put_off(events, clock)) is not None:
+            return fated
         watermark = clock if self._watermark is None else min(clock, self._watermark)
         return self.pipeline.apply(events, clock, pause, watermark)
 

@@ -4,7 +4,7 @@ A key of its own in each checkpoint would cost an id more than all of the join d
 logs the ids that changed as a few packed values. Once the log is long, or the tables of one store
 are large, a table *spills*: it gives the store its ids as one sorted run, and forgets them.
 
-A table spills only straight after a checkpoint, when the log holds all that it does. The log is
+A table spills only if it has not changed since a checkpoint, so the log has it all. The log is
 deleted by the next one. A crash in between reads the log again, which changes nothing.
 """
 

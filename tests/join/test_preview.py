@@ -1,0 +1,54 @@
+"""Events that are put off meet the fates that were foretold, and change nothing by waiting."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from evald.join import join
+from tests.join.test_plain_steps import FORMS
+from tests.simulation import scenario
+from tests.simulation.rig import Event, Rig, instant, outcome, prediction
+
+
+def single_events(seed):
+    """Each at an instant of its own, as requests are."""
+    drawn, chance = scenario.draw(seed, ids=40), random.Random(seed)
+    form, events = FORMS[seed % len(FORMS)], drawn.events
+    if "outcomes" in form:
+        events = [
+            prediction(e.at, **e.fields | {"label": chance.choice([None, 0, 1])})
+            for e in events
+            if e.source == 0
+        ]
+    events = sorted(events, key=lambda event: event.at)
+    return drawn.config | form, [
+        Event(e.at + n / 1e6, e.source, e.fields) for n, e in enumerate(events)
+    ]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_putting_off_agrees_with_applying_each_at_once(seed, monkeypatch):
+    monkeypatch.setattr(join, "MOST_PUT_OFF", 9)
+    (config, events), chance, foretold = single_events(seed), random.Random(seed), 0
+    lazy, eager = Rig(**config), Rig(**config)
+    for event in events:
+        decoded, now = lazy.decode([event]), instant(event.at)
+        met = eager.pipeline.apply(decoded, now)
+        if (told := lazy.pipeline.put_off(decoded, now)) is None:
+            told = [fated for fated in lazy.pipeline.apply(decoded, now) if fated[0] == now]
+        else:
+            foretold += 1
+        assert Counter(told) == Counter(met)
+        if chance.random() < 0.05:
+            lazy.restart()
+    assert foretold > len(events) / 2
+    assert lazy.send(until=events[-1].at).figures() == pytest.approx(eager.figures())
+    assert lazy.held_ids() == eager.held_ids()
+
+
+def test_an_id_whose_wait_has_ended_unnoticed_is_left_to_the_join():
+    rig = Rig(wait="1m").send(prediction(0, "a"), prediction(30, "b"))
+    late, in_time = (rig.decode([outcome(70, id)]) for id in "ab")
+    assert rig.pipeline.put_off(late, instant(70)) is None
+    assert rig.pipeline.put_off(in_time, instant(70)) == []
