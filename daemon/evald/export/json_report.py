@@ -6,6 +6,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from evald.snapshot import MonitorSnapshot, Rejection, Sample, Snapshot
@@ -39,7 +40,7 @@ def nest(samples: Iterable[Sample]) -> dict[str, Any]:
     tree: dict[str, Any] = {}
     for sample in samples:
         if math.isfinite(sample.value):
-            *branches, leaf = _path(sample)
+            *branches, leaf = _path(sample.metric.name, sample.metric.labels, sample.labels)
             node = tree
             for branch in branches:
                 node = node.setdefault(branch, {})
@@ -47,15 +48,16 @@ def nest(samples: Iterable[Sample]) -> dict[str, Any]:
     return tree
 
 
-def _path(sample: Sample) -> list[str]:
+@lru_cache(maxsize=20_000)  # a replay reports the same series at every step
+def _path(name: str, keys: tuple[str, ...], values: tuple[str, ...]) -> tuple[str, ...]:
     """A window, and its version, come before the metric's name; other labels come after it."""
-    labels = sample.named_labels
+    labels = dict(zip(keys, values, strict=True))
     path = []
     if "window" in labels:
         if "version" in labels:
             path += ["versions", labels.pop("version")]
         path += ["windows", labels.pop("window")]
-    return [*path, sample.metric.name.removeprefix("evald_"), *labels.values()]
+    return (*path, name.removeprefix("evald_"), *labels.values())
 
 
 def _is_count(value: float) -> bool:

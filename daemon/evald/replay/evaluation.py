@@ -1,7 +1,8 @@
 """Driving one monitor's pipeline through events that are all known."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from evald.gauges.period_query import PeriodQuery
 from evald.gauges.periods import Period, periods
 from evald.pipeline import Pipeline
 from evald.replay.diagnosis import refuse_reused_ids
+from evald.replay.halves import in_halves
 from evald.replay.joining import JoinedAlready, joined
 from evald.replay.spool import Spool
 from evald.replay.timeline import MOST_STEPS, Timeline
@@ -22,6 +24,7 @@ from evald.summaries.history.series import Tier
 from evald.times import DAY, NO_TIME
 
 _STEPS_OF_A_SKETCH = 2048
+_BYTES_JOINED_TWICE = 64 << 20
 
 
 class Replay:
@@ -44,8 +47,15 @@ class Replay:
 
     def snapshots(self, steps: Iterable[int]) -> Iterator[MonitorSnapshot]:
         """One at each step, and one at the latest event."""
-        for _, snapshot in self._run([*steps, self.timeline.last], ()):
-            yield snapshot
+
+        def at(steps: Sequence[int], advance: Callable[[float], None]) -> Iterator[MonitorSnapshot]:
+            return (snapshot for _, snapshot in self._run(steps, (), advance))
+
+        steps, shown = [*steps, self.timeline.last], partial(at, advance=self._advance)
+        fits_twice = self.events.size_bytes <= _BYTES_JOINED_TWICE
+        unshown = partial(at, advance=lambda count: None)
+        for self._final in in_halves(steps, shown, unshown) if fits_twice else shown(steps):
+            yield self._final
 
     def finished(
         self, calendar: Calendar
@@ -54,9 +64,9 @@ class Replay:
         # The widest bucket that no edge cuts through.
         is_timed = self.timeline.last != NO_TIME
         width = int(np.gcd.reduce(self.timeline.edges(calendar))) if is_timed else DAY
-        [(pipeline, final)] = self._run(
-            [self.timeline.last], (Tier(width, None, _STEPS_OF_A_SKETCH),)
-        )
+        tiers = (Tier(width, None, _STEPS_OF_A_SKETCH),)
+        [(pipeline, final)] = self._run([self.timeline.last], tiers, self._advance)
+        self._final = final
 
         def read(query: PeriodQuery) -> list[Period]:
             query = replace(query, every=calendar.every, most_periods=MOST_STEPS + 1)
@@ -69,7 +79,7 @@ class Replay:
         return self._final or list(self.snapshots(()))[-1]
 
     def _run(
-        self, steps: list[int], period_tiers: tuple[Tier, ...]
+        self, steps: Sequence[int], period_tiers: tuple[Tier, ...], advance: Callable[[float], None]
     ) -> Iterator[tuple[Pipeline, MonitorSnapshot]]:
         with joined(self.monitor, self.events, steps) as work:
             join = JoinedAlready(self.monitor, self.events.notes.origins, work)
@@ -79,10 +89,10 @@ class Replay:
                 pipeline.look_ahead(step)
                 for events, clock, _ in join.batches():
                     pipeline.apply(events, clock)
-                    self._advance(len(events))
-                self._final = pipeline.snapshot()
-                refuse_reused_ids(self._final, is_last=step == self.timeline.last)
-                yield pipeline, self._final
+                    advance(len(events))
+                snapshot = pipeline.snapshot()
+                refuse_reused_ids(snapshot, is_last=step == self.timeline.last)
+                yield pipeline, snapshot
 
 
 def _with_window(monitor: Monitor, window: Window) -> Monitor:

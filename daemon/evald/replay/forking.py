@@ -17,10 +17,12 @@ T = TypeVar("T")
 _PIPE_BYTES = 1 << 20  # the most that Linux allows by default
 _ITEM, _FAILURE, _END = range(3)
 
+_is_child = False  # which forks no further
+
 
 def usable_cores() -> int:
     """Elsewhere than on Linux, the system's own libraries do not survive a fork."""
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else 1
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" and not _is_child else 1
 
 
 @contextmanager
@@ -45,6 +47,9 @@ def forked(produce: Callable[[], Iterable[T]]) -> Iterator[Iterator[T]]:
 
 
 def _send(produce: Callable[[], Iterable[Any]], pipe: IO[bytes]) -> None:
+    global _is_child
+    _is_child = True
+
     def send(kind: int, value: object) -> None:
         pickle.dump((kind, value), pipe, pickle.HIGHEST_PROTOCOL)
         pipe.flush()

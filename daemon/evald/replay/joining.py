@@ -19,6 +19,7 @@ from evald.state.store import MemoryStore
 
 EVENTS_ON_ONE_CORE = 200_000
 BYTES_JOINED_IN_MEMORY = 176 << 20  # of events; the join takes about as much again for their ids
+_BYTES_OF_YOUNG_IDS = 64 << 20  # less than the daemon's, as a second process needs room too
 _EVENTS_PER_COMMIT = 100_000
 
 
@@ -88,9 +89,16 @@ def _join(
                     uncommitted += len(changes.waits)
                     if folder and uncommitted >= _EVENTS_PER_COMMIT:
                         join.save()
-                        root.commit()
+                        _commit(root)
                         uncommitted = 0
                 yield None
+
+
+def _commit(root: Keyspace) -> None:
+    root.commit()
+    for cache in root.staged.caches.values():
+        if cache.size_bytes > _BYTES_OF_YOUNG_IDS:
+            cache.spill()
 
 
 def _as_counted(events: Events) -> Events:

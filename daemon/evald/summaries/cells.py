@@ -54,7 +54,8 @@ class Cells:
 
         Any figure that sums over one of them would be confidently wrong.
         """
-        missing = set(monitor.unobserved_indexes)
+        if not (missing := set(monitor.unobserved_indexes)):
+            return missing
         missing -= set(self.served_decision[self.censoring == Censoring.HOLDOUT].tolist())
         censored = self.censored
         lost = set(censored.decision[np.isin(censored.served_decision, list(missing))].tolist())

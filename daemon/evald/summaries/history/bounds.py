@@ -61,7 +61,8 @@ def without_cancelled(rows: Sums, most_steps: int) -> Sums:
     A bucket that may have been capped keeps them. There a take-back can miss the row that it was
     added to and meet its replacement instead, and their sums differ though their counts cancel.
     """
-    is_kept = rows["count"] != 0
+    if (is_kept := rows["count"] != 0).all():
+        return rows
     buckets = rows["bucket"][~is_kept]
     first, last = (rows["bucket"].searchsorted(buckets, side) for side in ("left", "right"))
     is_kept[~is_kept] = last - first >= _most_rows(rows, most_steps) // 2

@@ -52,7 +52,7 @@ class Series:
         pages = [self._page(number) for number in sorted(self._pages) if number in wanted]
         paged = stacked([self._empty, *(_between(page, first, end) for page in pages)])
         recent = _between(self._recent, first, end)
-        if size(paged) and size(recent):
+        if size(paged) and size(recent) and paged["bucket"][-1] >= recent["bucket"][0]:
             cut = int(paged["bucket"].searchsorted(recent["bucket"][0]))
             recent = self._merged(stacked([select(paged, slice(cut, None)), recent]))
             paged = select(paged, slice(cut))
@@ -120,7 +120,8 @@ class Series:
 
 
 def _between(rows: Sums, first: int, end: int) -> Sums:
-    return select(rows, slice(*rows["bucket"].searchsorted([first, end])))
+    low, high = rows["bucket"].searchsorted((first, end)).tolist()
+    return rows if high - low == size(rows) else select(rows, slice(low, high))
 
 
 def _narrowed(column: np.typing.NDArray[np.generic]) -> np.typing.NDArray[np.generic]:
