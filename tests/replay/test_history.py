@@ -2,13 +2,20 @@
 
 import csv
 import io
+import json
 import random
 import re
+import subprocess
+from pathlib import Path
 
 import pytest
 
+from evald.gauges.periods import Period
 from evald.replay import halves
+from tests.history import rig
 from tests.replay.command import configure, evald, words
+from tests.servers.programs import require
+from tests.servers.prometheus import Prometheus
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
 
@@ -37,6 +44,104 @@ def csv_rows(*arguments):
 
 @pytest.mark.parametrize("by", ["label", "prediction"])
 def test_csv_has_exact_periods_of_any_age_that_add_up_through_corrections(by):
+    events = rig.traffic(1500, 500 * rig.DAY)
+    made, told = ([e for e in events if rig.is_outcome(e) == wanted] for wanted in (False, True))
+    config = configure(
+        made, told, fields={"weight": "weight"}, wait="10d", cost=rig.MONITOR["cost"]
+    )
+    lines = csv_rows(config, "--every", "month", "--time-zone", "Asia/Kathmandu", "--by", by)
+    assert {line["start"][7:] for line in lines} == {"-01T00:00:00+05:45"}
+
+    def period(line):
+        start, end = (rig.at(line[name]) * 10**6 for name in ("start", "end"))
+        cells = {(a, p): float(line[f"confusion:{a}:{p}"]) for a in "01" for p in "01"}
+        figures = (float(text) if text else None for text in list(line.values())[5:16])
+        return Period(start, end, *figures, confusion=cells)
+
+    rig.assert_as_the_reference(list(map(period, lines)), events, by, auc_within=1e-9)
+
+
+def test_events_with_no_time_have_a_row_of_their_own():
+    rows = [{"time": time, "score": 0.1, "label": 1} for time in (None, None, START)]
+    lines = csv_rows(configure(rows), "--every", "day")
+    assert [(r["start"], r["pairs"]) for r in lines] == [("", "2"), ("2023-11-09T00:00:00Z", "1")]
+    assert [(r["start"], r["pairs"]) for r in csv_rows(configure(rows[:2]))] == [("", "2")]
+
+
+def test_periods_can_be_of_one_version_and_slice():
+    rows = [
+        {"time": START, "score": 0.1, "label": 1, "version": f"v{n % 2}", "shop": f"s{n % 3}"}
+        for n in range(12)
+    ]
+    [line] = csv_rows(configure(rows, slices=["shop"]), "--version", "v1", "--slice", "shop:s0")
+    assert (line["version"], line["slice"], line["pairs"]) == ("v1", "shop:s0", "2")
+
+
+def test_each_of_several_busy_versions_has_its_own_auc():
+    rows = [
+        {"time": START, "score": (n + 1) / 6001, "label": int(n >= 3000), "version": f"v{n % 3}"}
+        for n in range(6000)
+    ]
+    [line] = csv_rows(configure(rows), "--version", "v2")
+    assert (line["roc_auc"], line["withheld"]) == ("1", "")
+
+
+def test_json_has_a_report_at_each_edge_and_at_the_end():
+    rows = [{"time": START + 3600 * hour, "score": 0.1, "label": 1} for hour in (0, 30, 50)]
+    options = ["--format", "json", "--every", "day", "--time-zone", "Europe/Berlin"]
+    lines = evald("replay", configure(rows), *options).stdout.splitlines()
+    assert [json.loads(line)["monitors"]["m"]["clock"] for line in lines] == [
+        "2023-11-09T23:00:00Z",
+        "2023-11-10T23:00:00Z",
+        "2023-11-11T02:00:00Z",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "why"),
+    [
+        ("--by prediction", "needs --every"),
+        ("--every 1h --version v1 --format json", "needs --format table or csv"),
+        ("--every 1h --time-zone Berlin", "not a time zone"),
+    ],
+)
+def test_an_option_that_would_do_nothing_is_refused(options, why):
+    assert why in words(evald("replay", "evald.yaml", *options.split(), exits=2).stderr)
+
+
+def test_openmetrics_backfills_a_real_prometheus(tmp_path):
+    version = 'a "b"\\c\nd'
+    rows = [
+        {"time": START + 10 * n + 5, "score": 0.1, "label": int(n >= 180), "version": version}
+        for n in range(360)
+    ]
+    history = evald("replay", configure(rows), "--every", "1m", "--format", "openmetrics").stdout
+    Path("history.txt").write_text(history)
+    prometheus = Prometheus(tmp_path, [])
+    load = [require("promtool"), "tsdb", "create-blocks-from", "openmetrics", "history.txt"]
+    subprocess.run([*load, prometheus.data], check=True, capture_output=True)
+
+    with prometheus:
+        period = {"start": START + 1740, "end": START + 2100, "step": 120}
+        [series] = prometheus.api("query_range", query='evald_cost{window="5m"}', **period)[
+            "result"
+        ]
+        read = 'increase(evald_read_events_total{stream="predictions"}[10m])'
+        assert prometheus.value(read, time=START + 1800) == pytest.approx(60)
+    assert series["metric"]["version"] == version
+    assert [float(value) for _, value in series["values"]] == [0, 6, 18, 30]
+
+
+@pytest.mark.parametrize(
+    ("times", "why"), [([None], "--every needs times"), ([START - 99 * WEEK, START], "the limit")]
+)
+def test_steps_that_cannot_be_taken_are_refused(times, why):
+    config = configure([{"time": time, "score": 0.1, "label": 0} for time in times])
+    assert why in words(evald("replay", config, "--every", "1s", exits=1).stderr)
+
+
+@pytest.mark.parametrize("cores", [1, 2])
+def test_steps_that_are_taken_in_two_halves_are_the_same(monkeypatch, cores):
     chance = random.Random(0)
     made = [{"id": n, "time": START + 9 * n, "score": chance.random()} for n in range(1600)]
     told = [
