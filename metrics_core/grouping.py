@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from metrics_core.summary import Floats, Ints
 
 _FEW_KEYS = 1000  # are sorted sooner than a table is set up
+_FEW_GROUPS = 16
+_ROWS_WORTH_A_PASS = 300
 _SLOT_BITS = 16
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)  # of Fibonacci hashing
 
@@ -36,6 +38,10 @@ def distinct(keys: NDArray[Any]) -> tuple[NDArray[Any], Ints]:
 def in_groups(groups: Ints, size: int) -> tuple[Ints, Ints]:
     """An order of the rows that keeps each group together, and the number of rows of each."""
     narrow = groups.astype(np.min_scalar_type(size))  # up to 16 bits, NumPy sorts by radix
+    if size <= _FEW_GROUPS and len(groups) > size * _ROWS_WORTH_A_PASS:
+        # Counting and sorting stall where most rows are of one group, and a pass for each does not.
+        members = [(narrow == group).nonzero()[0] for group in range(size)]
+        return np.concatenate(members), np.array([len(each) for each in members])
     return narrow.argsort(kind="stable"), np.bincount(groups, minlength=size)
 
 

@@ -21,8 +21,8 @@ def test_distinct_keys_are_numpys(rows, kinds, dtype):
         np.testing.assert_array_equal(ours, theirs, strict=True)
 
 
-@pytest.mark.parametrize("size", [1, 4, 256, 70_000])
-@pytest.mark.parametrize("rows", [0, 1, 3000])
+@pytest.mark.parametrize("size", [1, 4, 16, 256, 70_000])
+@pytest.mark.parametrize("rows", [0, 1, 6000])
 def test_sums_by_group_are_bincounts(rows, size):
     chance = np.random.default_rng([rows, size])
     groups, terms = chance.integers(0, size, rows), chance.random((3, rows))

@@ -6,9 +6,6 @@ import textwrap
 from collections.abc import Sequence
 
 from rich.cells import cell_len, set_cell_size
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 WIDTH = 100
 UNDEFINED = "-"
@@ -44,6 +41,10 @@ def grid(rows: Sequence[Sequence[str]], names: int = 1) -> list[str]:
 
     Figures that do not fit go into a further grid, beside the same names.
     """
+    from rich.console import Console  # slow to import, and only tables need these
+    from rich.table import Table
+    from rich.text import Text
+
     cells = [[short(cell) for cell in row] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     groups = [list(range(names))]

@@ -130,6 +130,7 @@ class Summaries:
             self._log.clear(self._keyspace.staged.bytes_put - before)
 
     def rest(self) -> None:
+        self.history.rest()
         for grid in self._grids:
             grid.rest()
 

@@ -9,6 +9,7 @@ from evald.config.monitor import Monitor
 from evald.join.changes import Paired
 from evald.summaries.agreement import ScoreAgreement
 from metrics_core import Forecast, Pairs
+from metrics_core.grouping import in_groups
 from metrics_core.summary import Columns, Summary
 
 UNLABELLED = -1
@@ -48,7 +49,7 @@ class PredictionCounts(Summary[Paired]):
 
     def _apply(self, batch: Paired, sign: int) -> None:
         is_prediction, decisions = batch.actual == UNLABELLED, len(self.made)
-        counts = np.bincount(batch.decision + decisions * is_prediction, minlength=2 * decisions)
+        _, counts = in_groups(batch.decision + decisions * is_prediction, 2 * decisions)
         self.labelled += sign * counts[:decisions]
         self.made += sign * counts[decisions:]
         if not counts[decisions:].any():

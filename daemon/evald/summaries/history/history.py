@@ -128,6 +128,12 @@ class History:
         for series in (each for tiers in self._series.values() for each in tiers):
             series.save()
 
+    def rest(self) -> None:
+        """Frees memory. The detectors read their tables every minute, so those stay."""
+        for table in self._series.keys() - FOR_DETECTORS:
+            for series in self._series[table]:
+                series.rest()
+
     def _at(self, table: HistoryTable, width: int) -> Series:
         return next(series for series in self._series[table] if series.tier.width == width)
 

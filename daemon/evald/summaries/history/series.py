@@ -14,6 +14,7 @@ from evald.summaries.history.sums import Sums, select, size, stacked
 from evald.summaries.history.tables import HistoryTable
 
 _RECENT_ROWS = 1024
+_MOST_UNMERGED = 8  # batches
 _BUCKETS_OF_A_PAGE = 96
 _BUCKETS_OF_A_PAGE_OF_SLICES = 6  # which are far larger, and a page is written whole
 
@@ -32,8 +33,9 @@ class Series:
         self._empty = empty
         self._keyspace = keyspace
         self._pages = set(keyspace.get("pages", []))
-        self._recent_parts = [self._load("recent")]  # the first is merged
-        self._recent_rows = size(self._recent_parts[0])
+        self._merged_recent: Sums | None = self._load("recent")  # None while it rests in the store
+        self._unmerged: list[Sums] = []
+        self._recent_rows = size(self._recent)  # at most
         self._is_recent_saved = True
         self._unsaved: dict[str, Sums] = {}
 
@@ -41,9 +43,11 @@ class Series:
         """Rows whose `bucket` is a number at this width. Returns them, merged if they are many."""
         if size(rows) > _RECENT_ROWS:
             rows = self._merged(rows)
-        self._recent_parts.append({name: rows[name] for name in self._empty})
+        self._unmerged.append({name: rows[name] for name in self._empty})
         self._recent_rows += size(rows)
         self._is_recent_saved = False
+        if len(self._unmerged) > _MOST_UNMERGED:
+            self._merged_recent = self._recent
         return rows
 
     def read(self, first: int, end: int) -> Sums:
@@ -82,7 +86,7 @@ class Series:
             own = capped(self._table, own, self.tier.most_steps)
             before, after = select(page, slice(low)), select(page, slice(high, None))
             self._put_page(number, stacked([before, own, after]))
-        self._recent_parts, self._recent_rows, self._is_recent_saved = [self._empty], 0, False
+        self._merged_recent, self._recent_rows, self._is_recent_saved = self._empty, 0, False
 
     def save(self) -> None:
         if not self._is_recent_saved:
@@ -96,13 +100,20 @@ class Series:
             self._keyspace.put("pages", sorted(self._pages))
         self._unsaved.clear()
 
+    def rest(self) -> None:
+        """Frees the recent rows, if the store has them."""
+        if self._is_recent_saved:
+            self._merged_recent = None
+
     @property
     def _recent(self) -> Sums:
         """A merge of few rows costs as much as one of hundreds, so it waits until it is needed."""
-        if len(self._recent_parts) > 1:
-            self._recent_parts = [self._merged(stacked(self._recent_parts))]
-            self._recent_rows = size(self._recent_parts[0])
-        return self._recent_parts[0]
+        if self._merged_recent is None:
+            self._merged_recent = self._load("recent")
+        if self._unmerged:
+            self._merged_recent = self._merged(stacked([self._merged_recent, *self._unmerged]))
+            self._unmerged, self._recent_rows = [], size(self._merged_recent)
+        return self._merged_recent
 
     def _merged(self, rows: Sums) -> Sums:
         return merged(self._table, rows, self.tier.most_steps)
