@@ -117,7 +117,7 @@ def dying():
 
 @pytest.mark.parametrize(("work", "said"), [(refusing, "line 7 is broken"), (dying, "has died")])
 def test_a_workers_failure_is_the_parents(work, said):
-    with forked(work) as items:
+    with forked(work()) as items:
         assert next(items) == 1
         with pytest.raises(EvaldError, match=said):
             next(items)

@@ -5,10 +5,10 @@ that it is the first to reach, and writes their runs to a file of its own. They 
 inputs, since passing over a chunk costs its reading.
 """
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -31,7 +31,7 @@ from evald.replay.spool import EVENTS_OF_A_RUN, Spool, write_runs
 from evald.snapshot import Rejection
 
 BYTES_ON_ONE_CORE = 8 << 20
-_MOST_PROCESSES = 4
+_MOST_WORKERS = 3  # each takes up to 180 MB
 
 
 class Decoded(NamedTuple):
@@ -51,16 +51,25 @@ def decode_files(
     plan: ReplayPlan, advance: Callable[[float], None], folder: Path | None = None
 ) -> Decoded:
     """`folder` is for the temporary files."""
-    spool, processes = Spool(plan.monitor, folder), _processes(plan)
-    claims = Claims(len(plan.inputs), is_shared=processes > 1)
+    spool, workers = Spool(plan.monitor, folder), _workers(plan)
+    claims, reported = Claims(len(plan.inputs), is_shared=workers > 1), 0.0
     with ExitStack() as stack:
-        workers = []
-        for number in range(1, processes):
-            (file := ScratchFile(folder)).open()
-            work = partial(_work, plan, claims, number, file)
-            workers.append((file, stack.enter_context(forked(work))))
-        done = [(spool.file, list(_decode(plan, claims, 0, spool.file, advance)))]
-        done += [(file, next(result)) for file, result in workers]
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(100_000)  # records come by the ten thousand, and form no cycles
+        shares = []
+        for number in range(workers):
+            file = spool.file if workers == 1 else ScratchFile(folder)
+            work = _decode(plan, claims, number, file)
+            if workers > 1:  # all are forked, so what the readers load is gone when they are
+                file.open()
+                work = stack.enter_context(forked(work))
+            shares.append((file, work))
+        done = []
+        for file, work in shares:
+            for groups in work:
+                done.append((file, groups))
+                advance((read := claims.bytes_read) - reported)
+                reported = read
 
     filed = sorted(((file, g) for file, groups in done for g in groups), key=lambda f: f[1][:2])
     for file, group in filed:
@@ -80,36 +89,30 @@ def decode_chunk(decoder: Decoder, stream: Stream, chunk: Chunk) -> Events:
     return replace(events, rejections=rejections)
 
 
-def _processes(plan: ReplayPlan) -> int:
+def _workers(plan: ReplayPlan) -> int:
     has_pipe = not all(file.is_file() for given in plan.inputs for file in files_at(given.path))
     if has_pipe or plan.size_bytes() <= BYTES_ON_ONE_CORE:  # a pipe can be read only once
         return 1
-    return min(usable_cores(), _MOST_PROCESSES)
-
-
-def _work(plan: ReplayPlan, claims: Claims, first: int, file: ScratchFile) -> list[list[_Group]]:
-    """One item, since the parent reads none until its own work is done."""
-    return [list(_decode(plan, claims, first, file, lambda size: None))]
+    return min(usable_cores(), _MOST_WORKERS)
 
 
 def _decode(
-    plan: ReplayPlan,
-    claims: Claims,
-    first: int,
-    file: ScratchFile,
-    advance: Callable[[float], None],
-) -> Iterator[_Group]:
-    """This process's share of every input, from that place on and round."""
-    reported = 0.0
+    plan: ReplayPlan, claims: Claims, first: int, file: ScratchFile
+) -> Iterator[list[_Group]]:
+    """One worker's share of every input, from that place on and round.
+
+    The groups come last, or they might fill a pipe that is not read yet. Empty lists mark progress.
+    """
+    groups = []
     for turn in range(len(plan.inputs)):
         place = (first + turn) % len(plan.inputs)
         stream, source, _ = plan.inputs[place]
         decoder = Decoder(plan.monitor, stream, source)
         for number, chunks in groupby(_claimed(plan, place, claims), itemgetter(0)):
             events = Events.concatenate([decode_chunk(decoder, stream, c) for _, c in chunks])
-            yield _Group(place, number, *write_runs(file, events), decoder.never_found)
-            advance((read := claims.bytes_read) - reported)
-            reported = read
+            groups.append(_Group(place, number, *write_runs(file, events), decoder.never_found))
+            yield []
+    yield groups
 
 
 def _claimed(plan: ReplayPlan, place: int, claims: Claims) -> Iterator[tuple[int, Chunk]]:

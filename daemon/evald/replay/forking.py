@@ -6,7 +6,7 @@ import pickle
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any, TypeVar
 
@@ -26,8 +26,8 @@ def usable_cores() -> int:
 
 
 @contextmanager
-def forked(produce: Callable[[], Iterable[T]]) -> Iterator[Iterator[T]]:
-    """Gives what a child process produces. The child ends with the block, or with its parent."""
+def forked(work: Iterator[T]) -> Iterator[Iterator[T]]:
+    """Runs a generator in a child process, which ends with the block or with its parent."""
     import multiprocessing  # small replays never load it
 
     readable, writable = os.pipe()
@@ -36,7 +36,7 @@ def forked(produce: Callable[[], Iterable[T]]) -> Iterator[Iterator[T]]:
     with os.fdopen(readable, "rb") as incoming:
         with os.fdopen(writable, "wb") as outgoing:
             child = multiprocessing.get_context("fork").Process(
-                target=_send, args=(produce, outgoing), daemon=True
+                target=_send, args=(work, outgoing), daemon=True
             )
             child.start()
         try:
@@ -46,7 +46,7 @@ def forked(produce: Callable[[], Iterable[T]]) -> Iterator[Iterator[T]]:
             child.join()
 
 
-def _send(produce: Callable[[], Iterable[Any]], pipe: IO[bytes]) -> None:
+def _send(work: Iterator[Any], pipe: IO[bytes]) -> None:
     global _is_child
     _is_child = True
 
@@ -57,7 +57,7 @@ def _send(produce: Callable[[], Iterable[Any]], pipe: IO[bytes]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     try:
-        for item in produce():
+        for item in work:
             send(_ITEM, item)
         send(_END, None)
     except EvaldError as error:

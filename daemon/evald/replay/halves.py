@@ -40,7 +40,7 @@ def in_halves(
         yield from later
         return
     (file := ScratchFile(None)).open()  # a pipe would be full long before its turn came
-    with forked(lambda: _written(later, file)) as places:
+    with forked(_written(later, file)) as places:
         yield from first(steps[:cut])
         for offset, size in places:
             yield from pickle.loads(file.read(offset, size))

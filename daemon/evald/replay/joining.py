@@ -18,7 +18,7 @@ from evald.state.keyspace import Keyspace
 from evald.state.store import MemoryStore
 
 EVENTS_ON_ONE_CORE = 200_000
-BYTES_JOINED_IN_MEMORY = 176 << 20  # of events; the join takes about as much again for their ids
+BYTES_JOINED_IN_MEMORY = 160 << 20  # of events; the join takes about as much again for their ids
 _BYTES_OF_YOUNG_IDS = 64 << 20  # less than the daemon's, as a second process needs room too
 _EVENTS_PER_COMMIT = 100_000
 
@@ -42,7 +42,7 @@ def joined(monitor: Monitor, events: Spool, steps: Sequence[int]) -> Iterator[Jo
         work = _join(monitor, events, steps, folder)
         stack.callback(work.close)
         is_large = len(events) > EVENTS_ON_ONE_CORE and usable_cores() > 1
-        yield stack.enter_context(forked(lambda: work)) if is_large else work
+        yield stack.enter_context(forked(work)) if is_large else work
 
 
 class JoinedAlready(Join):
