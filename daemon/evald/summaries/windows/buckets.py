@@ -84,16 +84,17 @@ class Buckets(Generic[S]):
         self._unsaved.clear()
 
     def rest(self, keeps_blocks: bool = False) -> None:
-        """Frees the memory of the buckets, which are read back when they are next needed."""
+        """Frees all but the total. The buckets are read back when they are next needed."""
         if not self._held:
             return
         for number in self._unsaved & self._held.keys():
             self._packed[number] = codec.pack(self._held[number].to_columns())
         self._held = {}
+        total = max(self._merges, key=len, default=None)
         self._merges = {
             key: merge
             for key, merge in self._merges.items()
-            if keeps_blocks and key[0] // _BLOCK == key[-1] // _BLOCK
+            if key == total or (keeps_blocks and key[0] // _BLOCK == key[-1] // _BLOCK)
         }
 
     def _bucket(self, number: int) -> S:
