@@ -6,6 +6,7 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
 from evald.clock import WALL, machine_time
 from evald.config.root import Config
@@ -13,10 +14,12 @@ from evald.errors import EvaldError
 from evald.feed import Feed
 from evald.service.daemon import Daemon
 from evald.service.reloading import ConfigFile
-from evald.service.web import WebServer
 from evald.state.keyspace import Keyspace
 from evald.state.store import Store
 from evald.times import DAY, format_duration
+
+if TYPE_CHECKING:
+    from evald.service.web import WebServer
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +43,8 @@ def serve(
         running.enter_context(_stopping_on_signals(daemon))
         daemon.start_feed()
         running.callback(daemon.close_feed)
+        from evald.service.web import WebServer  # a tenth of a second, while the feed gets going
+
         daemon.catch_up(is_ready)
         server = WebServer(
             config, lambda: daemon.latest, daemon.inbox, daemon.queries, daemon.pulse
@@ -51,7 +56,7 @@ def serve(
     log.info("stopped, with everything saved")
 
 
-def _reload(file: ConfigFile, store: Store, daemon: Daemon, server: WebServer) -> None:
+def _reload(file: ConfigFile, store: Store, daemon: Daemon, server: "WebServer") -> None:
     try:
         config = file.read_again(daemon.config, store)
         switch_server = server.prepare(config)
