@@ -78,14 +78,14 @@ def test_only_news_and_a_few_of_the_quiet_are_saved_and_shown_each_second(loop, 
     assert saves == dict.fromkeys(NAMES, 4) | {"m3": 10}
 
 
-def test_a_backlog_is_shown_as_it_begins_and_ends_and_seldom_in_between(monkeypatch):
+def test_a_backlog_is_shown_as_it_begins_and_ends_and_ever_less_often_in_between(monkeypatch):
     now = 0
     monkeypatch.setattr(time, "monotonic", lambda: now)
     turns, shown = rota.Rota(["m"]), []
-    for now in (tenths / 10 for tenths in range(1, 64)):
-        turns.note_news("m", is_behind=now < 6.3)
+    for now in (halves / 2 for halves in range(84)):
+        turns.note_news("m", is_behind=now < 41.5)
         shown += [now for _ in turns.due()]
-    assert (shown[0], len(shown), shown[-1]) == (0.1, 3, 6.3)
+    assert [int(at) for at in shown] == [0, 0, 1, 3, 7, 15, 25, 35, 41]
 
 
 @pytest.mark.parametrize("seed", range(12))

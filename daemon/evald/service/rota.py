@@ -12,7 +12,7 @@ from itertools import chain, islice
 
 QUIET_IN_A_ROUND = 50
 _ROUND_SECONDS = 1.0
-_BACKLOG_SECONDS = 4.0  # between snapshots of a monitor that is behind: catching up comes first
+_LONGEST_IN_A_BACKLOG_SECONDS = 10.0
 _SLICE_SECONDS = 0.03
 _MOST_TIME = 0.15  # for each kind
 
@@ -21,7 +21,7 @@ class Rota:
     def __init__(self, monitors: Iterable[str]) -> None:
         self._shown_at = dict.fromkeys(monitors, time.monotonic())  # the longest ago first
         self._with_news: dict[str, None] = {}
-        self._behind: set[str] = set()
+        self._behind_since: dict[str, float] = {}
         self._news_rounds = _Rounds(self._due_with_news)
         self._quiet_rounds = _Rounds(self._due_quiet)
 
@@ -35,8 +35,9 @@ class Rota:
     def note_news(self, monitor: str, is_behind: bool) -> None:
         """The start and the end of a backlog are shown at once."""
         self._with_news[monitor] = None
-        if is_behind != (monitor in self._behind):
-            self._behind ^= {monitor}
+        if is_behind != (monitor in self._behind_since):
+            if self._behind_since.pop(monitor, None) is None:
+                self._behind_since[monitor] = time.monotonic()
             self._news_rounds.put_first(monitor)
 
     def due(self) -> Iterator[str]:
@@ -49,8 +50,13 @@ class Rota:
             yield monitor
 
     def _due_with_news(self) -> Iterable[str]:
-        long_ago = time.monotonic() - _BACKLOG_SECONDS
-        return (m for m in self._with_news if m not in self._behind or self._shown_at[m] < long_ago)
+        """Catching up comes first, so in a backlog each pause is as long as all those before."""
+        now = time.monotonic()
+        for monitor in self._with_news:
+            shown_at = self._shown_at[monitor]
+            pause = shown_at - self._behind_since.get(monitor, shown_at)
+            if now >= shown_at + min(pause, _LONGEST_IN_A_BACKLOG_SECONDS):
+                yield monitor
 
     def _due_quiet(self) -> Iterable[str]:
         lately = time.monotonic() - _ROUND_SECONDS / 2
