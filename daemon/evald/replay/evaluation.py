@@ -12,9 +12,9 @@ from evald.gauges.calendar import Calendar
 from evald.gauges.period_query import PeriodQuery
 from evald.gauges.periods import Period, periods
 from evald.pipeline import Pipeline
+from evald.replay import joining
 from evald.replay.diagnosis import refuse_reused_ids
 from evald.replay.halves import in_halves
-from evald.replay.joining import JoinedAlready, joined
 from evald.replay.spool import Spool
 from evald.replay.timeline import MOST_STEPS, Timeline
 from evald.snapshot import MonitorSnapshot
@@ -24,7 +24,6 @@ from evald.summaries.history.series import Tier
 from evald.times import DAY, NO_TIME
 
 _STEPS_OF_A_SKETCH = 2048
-_BYTES_JOINED_TWICE = 64 << 20
 
 
 class Replay:
@@ -52,7 +51,7 @@ class Replay:
             return (snapshot for _, snapshot in self._run(steps, (), advance))
 
         steps, shown = [*steps, self.timeline.last], partial(at, advance=self._advance)
-        fits_twice = self.events.size_bytes <= _BYTES_JOINED_TWICE
+        fits_twice = self.events.size_bytes <= joining.BYTES_JOINED_IN_MEMORY // 2
         unshown = partial(at, advance=lambda count: None)
         for self._final in in_halves(steps, shown, unshown) if fits_twice else shown(steps):
             yield self._final
@@ -81,8 +80,8 @@ class Replay:
     def _run(
         self, steps: Sequence[int], period_tiers: tuple[Tier, ...], advance: Callable[[float], None]
     ) -> Iterator[tuple[Pipeline, MonitorSnapshot]]:
-        with joined(self.monitor, self.events, steps) as work:
-            join = JoinedAlready(self.monitor, self.events.notes.origins, work)
+        with joining.joined(self.monitor, self.events, steps) as work:
+            join = joining.JoinedAlready(self.monitor, self.events.notes.origins, work)
             root = Keyspace(MemoryStore())
             pipeline = Pipeline(self.name, self.monitor, root, period_tiers, join=join)
             for step in steps:
