@@ -79,7 +79,7 @@ def test_an_interrupted_seed_is_never_served_and_starts_afresh(monkeypatch, capl
     Path("made.jsonl").unlink()
     seed_monitors(config, store)
     assert "has state already" in caplog.text
-    counts = stored(config, store).counts
+    counts = stored(config, store).summaries.ledger.counts
     assert (counts["read", "predictions"], counts["fate", "outcomes", "paired"]) == (20, 20)
 
 
@@ -175,7 +175,7 @@ def test_labelled_records_without_ids_count_once_too(kafka):
     cluster = {"bootstrap_servers": kafka.bootstrap}
     config = Config.model_validate({"kafka": cluster, "monitors": monitors})
     seed_monitors(config, store := MemoryStore())
-    assert stored(config, store).counts["fate", "predictions", "paired"] == 9
+    assert stored(config, store).summaries.ledger.counts["fate", "predictions", "paired"] == 9
 
 
 def test_replay_reads_the_topics_of_sources_that_have_no_file(kafka):
