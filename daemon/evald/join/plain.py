@@ -29,14 +29,15 @@ class PlainSteps:
         self._steps, self._slots, self._entries, self._journal = steps, slots, entries, journal
         self._layout = steps.layout
         self._lone = self._layout.prediction.itemsize
-        self._moves = {
-            PREDICT: self._predict,
-            PREDICT_AND_LABEL: self._predict_and_label,
-            EXPIRE: self._expire,
-        } | ({LABEL: self._label} if takes_labels else {})
+        self._takes_labels = takes_labels
 
     def take(self) -> Ints:
         """Returns the steps that are left, in order. Each round takes the next step of every id."""
+        moves = {
+            PREDICT: self._predict,
+            PREDICT_AND_LABEL: self._predict_and_label,
+            EXPIRE: self._expire,
+        } | ({LABEL: self._label} if self._takes_labels else {})
         is_taken = np.zeros(len(self._steps), bool)
         pending = np.arange(len(self._steps))
         next_of = np.empty(self._slots.max(initial=0) + 1, np.int32)
@@ -48,7 +49,7 @@ class PlainSteps:
             nexts = next_of.take(slots)
             heads = pending[nexts == pending]
             kinds = self._steps.kinds.take(heads)
-            for kind, move in self._moves.items():
+            for kind, move in moves.items():
                 if len(steps := heads[kinds == kind]):
                     is_taken[steps] = move(steps, self._slots.take(steps))
             pending = pending[(nexts != pending) & is_taken.take(nexts)]
