@@ -129,6 +129,7 @@ class Daemon:
             )
             self._shown[name] = shown[name] if name in kept else monitor.snapshot()
             self._awake.note_news(monitor.pipeline)
+            self._awake.rest_the_others()
         self._shipping &= set(kept.values())
         self._unsaved.update(self._monitors.values())
         self._rota = Rota(self._monitors)
@@ -199,6 +200,7 @@ class Daemon:
         """That of a quiet monitor moves only when someone is about to look."""
         monitor = self._monitors[name]
         self._advance(monitor, monitor.no_events, monitor.read_until(wall_clock()), 0)
+        self._awake.note_reading(monitor.pipeline)
         return monitor
 
     def _do_what_is_due(self) -> None:
@@ -245,14 +247,12 @@ class Daemon:
         self.pulse.beat()
 
     def _snapshot(self, name: str) -> MonitorSnapshot:
-        monitor = self._move_clock(name)
-        snapshot = monitor.snapshot()
-        self._awake.note_reading(monitor.pipeline)
-        return snapshot
+        return self._move_clock(name).snapshot()
 
     def _publish(self, snapshots: Iterable[MonitorSnapshot]) -> None:
         self._shown.update((snapshot.name, snapshot) for snapshot in snapshots)
         self._checkpoint()
+        self._awake.rest_the_others()
         self._root.store.answer_backups()
         self.latest = Snapshot(
             list(self._shown.values()),
