@@ -63,7 +63,7 @@ class Daemon:
 
     def reconfigure(self, config: Config) -> None:
         """An edited monitor starts again from a checkpoint, as after a restart. The rest go on."""
-        self._checkpoint()
+        self._settle(self._monitors)
         old, feed = self.config, feed_for(config)
         kept = {
             name: self._monitors[name]
@@ -108,7 +108,7 @@ class Daemon:
                 self._take_input()
                 self._do_what_is_due()
                 between_turns()
-            self._checkpoint()
+            self._settle(self._monitors)
         except EvaldError:
             why = "evald cannot write its state"
             raise
@@ -210,7 +210,7 @@ class Daemon:
         if snapshots or time.monotonic() >= self._publish_at:
             self._publish(snapshots)
         if self.queries.are_due:
-            self.queries.take_turn(self._state, self._prepare_for_queries)
+            self.queries.take_turn(self._state, self._settle)
         self._ship()
 
     def _ship(self) -> None:
@@ -220,8 +220,9 @@ class Daemon:
                 self._rota.note_news(monitor.name, monitor.is_behind)
         self._shipping = {monitor for monitor in self._shipping if monitor.has_pairs_to_ship}
 
-    def _prepare_for_queries(self, names: set[str]) -> None:
-        for name in names & self._monitors.keys():
+    def _settle(self, names: Iterable[str]) -> None:
+        """Does all that was put off for these monitors, and makes it durable."""
+        for name in self._monitors.keys() & names:
             self._move_clock(name).pipeline.judge()
         self._checkpoint()
 
