@@ -66,7 +66,7 @@ def test_a_request_of_one_label_writes_under_50_kb_on_average(monkeypatch, keys,
     daemon = service.Daemon(config, store, feed=None)
 
     store.written = store.flushes = requests = 0
-    # Up to the end of a flush, and one a second, so that each also saves every monitor's clock.
+    # Up to the end of a flush, and one a second, so each is also joined and all clocks are saved.
     has_flushed = False
     while not has_flushed or store.flushes < 3 or requests < LEAST_REQUESTS:
         now, flushes, label = now + SECOND, store.flushes, labels[[requests]]
@@ -75,6 +75,7 @@ def test_a_request_of_one_label_writes_under_50_kb_on_average(monkeypatch, keys,
         daemon._take_input()
         daemon._checkpoint()
         assert durable.done()
+        daemon._settle(config.monitors)
         requests, has_flushed = requests + 1, store.flushes > flushes
 
     print(f"{store.written // requests:,} bytes each for {requests:,} requests")
