@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from ruamel.yaml import YAML
 
+from evald.cluster import status
 from evald.config.root import Config
 from evald.gauges import catalog
 from evald.kafka.feed import health
@@ -24,7 +25,7 @@ def anchors(text):
 
 def test_the_manual_names_every_metric_and_no_other():
     declared = [*catalog.MACRO.values()]
-    declared += [value for m in (catalog, health, daemon) for value in vars(m).values()]
+    declared += [value for m in (catalog, health, daemon, status) for value in vars(m).values()]
     names = {metric.name for metric in declared if isinstance(metric, Metric)}
     reference = PAGES[ROOT / "docs/metrics.md"] + PAGES[ROOT / "docs/alerts.md"]
     assert set(re.findall(r"\bevald_\w+", reference)) == names

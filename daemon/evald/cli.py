@@ -11,7 +11,18 @@ from evald.process import tune_process
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return ["demo", "init", "check", "replay", "run", "send", "backup", "reset", "schema"]
+        return [
+            "demo",
+            "init",
+            "check",
+            "replay",
+            "run",
+            "send",
+            "backup",
+            "adopt",
+            "reset",
+            "schema",
+        ]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):

@@ -20,6 +20,7 @@ CONFIG_BYTES = 4 * 2**20
 CONFIG_NESTING = 50
 CONFIG_VALUES = 500_000
 MONITORS = 500
+SHARDS = 16
 CLASSES = 100
 CLASSES_IN_FULL = 12  # with more, empty cells and the curves of each class are left out
 WINDOWS = 12

@@ -23,6 +23,7 @@ from evald.detectors.counters import ALL_ERRORS
 from evald.detectors.incidents import Incident, IncidentLog
 from evald.detectors.scan import last_edge
 from evald.join.changes import Changes, Predicted
+from evald.join.expiry import NONE_DUE
 from evald.join.intake import held_outcomes, held_predictions
 from evald.join.journal import Journal
 from evald.join.labels import resolve_labels
@@ -143,7 +144,7 @@ class _Entries:
             for row in rows if outcome else ():
                 journal.pair(row, outcome)
         # One step stands for them all, as the history does not ask when it was taken.
-        one = np.zeros(1, [("arrival", "<i8"), ("id", "V16")])
+        one = np.zeros(1, NONE_DUE.dtype)
         none = (
             held_predictions(Events.none(self._monitor), self._monitor, self._layout, 0, 0),
             held_outcomes(Events.none(self._monitor), 0, 0),

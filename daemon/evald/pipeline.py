@@ -14,7 +14,7 @@ from evald.gauges.findings import detected
 from evald.gauges.limits import alert_limits
 from evald.gauges.windows import WindowGauges
 from evald.gauges.withholding import trustworthy
-from evald.join.changes import Fated, Traced
+from evald.join.changes import Changes, Fated, Traced
 from evald.join.join import Join
 from evald.migration import migrate
 from evald.snapshot import MonitorSnapshot, Sample
@@ -24,6 +24,7 @@ from evald.state.meaning import keep_meaning
 from evald.summaries.errors.dearest import DearestErrors, Span
 from evald.summaries.history.history import TIERS
 from evald.summaries.history.series import Tier
+from evald.summaries.ledger import Reading
 from evald.summaries.pair_records import PairList
 from evald.summaries.summaries import Summaries
 from evald.times import HOUR
@@ -57,8 +58,8 @@ class Pipeline:
         keep_meaning(name, monitor, keyspace)
         migrate(name, monitor, keyspace)
         ids = id_keyspace(monitor, keyspace)
-        self._join = join or Join(monitor, keyspace.under("join"), ids and ids.under("join"))
-        self._summaries = Summaries(monitor, keyspace, self._join.no_changes(), period_tiers)
+        self.join = join or Join(monitor, keyspace.under("join"), ids and ids.under("join"))
+        self._summaries = Summaries(monitor, keyspace, self.join.no_changes(), period_tiers)
         self._errors = DearestErrors(
             monitor,
             keyspace.under("errors"),
@@ -78,11 +79,11 @@ class Pipeline:
 
     @property
     def clock(self) -> int:
-        return self._join.clock
+        return self.join.clock
 
     @property
     def watermark(self) -> int:
-        return self._join.watermark
+        return self.join.watermark
 
     @property
     def summaries(self) -> Summaries:
@@ -104,17 +105,11 @@ class Pipeline:
         """
         fated: list[Fated] = []
         if has_news(events):
-            self._summaries.ledger.read(events, self.clock)
-            self._counted = []
-        for changes in self._join.apply(events, clock, clock if watermark is None else watermark):
-            self._summaries.add(changes)
-            self._counted = []
+            self.note(Reading.of(events, self.clock))
+        for changes in self.join.apply(events, clock, clock if watermark is None else watermark):
+            self.add(changes)
             fated += changes.exceptions
-            if changes.traced:
-                self._errors.add(changes.traced)
-                if self._on_pairs:
-                    self._on_pairs(changes.traced)
-            if pause and self._join.is_in_mid_leap:
+            if pause and self.join.is_in_mid_leap:
                 pause()
         self._summaries.advance(self.clock)
         self._errors.advance(self.clock)
@@ -127,11 +122,23 @@ class Pipeline:
 
         They can be saved at once, but an `apply` must come before any reading.
         """
-        earliest, fated = self.clock, self._join.put_off(events, clock)
+        earliest, fated = self.clock, self.join.put_off(events, clock)
         if fated is not None:
-            self._summaries.ledger.read(events, earliest)
-            self._counted = []
+            self.note(Reading.of(events, earliest))
         return fated
+
+    def note(self, reading: Reading) -> None:
+        self._summaries.ledger.note(reading)
+        self._counted = []
+
+    def add(self, changes: Changes) -> None:
+        """If they come from other joins than its own, an `apply` must then move the clock."""
+        self._summaries.add(changes)
+        self._counted = []
+        if changes.traced:
+            self._errors.add(changes.traced)
+            if self._on_pairs:
+                self._on_pairs(changes.traced)
 
     def judge(self) -> None:
         """Takes the detectors up to the clock. Any reading does so, and may open an incident."""
@@ -149,7 +156,8 @@ class Pipeline:
     def interrupt(self, lost_records: int, clock: int) -> None:
         """Some records were gone before they could be read, all from before this clock."""
         self._summaries.ledger.lose(lost_records)
-        self._summaries.completeness.whole_since = clock
+        seen = self._summaries.completeness
+        seen.whole_since = max(seen.whole_since, clock)
         self._counted = []
 
     def snapshot(self) -> MonitorSnapshot:
@@ -189,17 +197,17 @@ class Pipeline:
     def pair_texts(self) -> dict[int, str]:
         """Of the digests of versions, slice values and origins."""
         self._summaries.catch_up()
-        return {**self._join.origins, **self._texts()}
+        return {**self.join.origins, **self._texts()}
 
     def save(self) -> None:
         self._errors.save()
-        self._join.save()
+        self.join.save()
         self._summaries.save()
         self._incidents.save()
 
     def rest(self) -> None:
         """Frees what memory it can, at some cost to the next snapshot that has anything new."""
-        self._join.rest()
+        self.join.rest()
         self._summaries.rest()
 
     def _incident_spans(self) -> dict[int, Span]:

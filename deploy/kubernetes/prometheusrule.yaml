@@ -374,6 +374,17 @@ spec:
             summary: "{{ $labels.monitor }}: evald cannot read from Kafka"
             runbook: docs/runbook.md#evaldsourcedown
 
+        - alert: EvaldTaskStopped
+          # By the word of any node, as one that is cut off sees no owner for any task.
+          expr: |
+            last_over_time((count by (monitor) (max by (monitor, task) (evald_task_up) == 0))[10m:1m])
+          for: 15m
+          labels:
+            severity: ticket
+          annotations:
+            summary: "{{ $labels.monitor }}: no node is at work on {{ $value }} of its tasks, so its figures stand still"
+            runbook: docs/runbook.md#evaldtaskstopped
+
         - alert: EvaldLagging
           # Of the replica that is furthest along.
           expr: |

@@ -92,6 +92,10 @@ CASES = {
         lambda: Timeline().set("evald_source_up", 0, 20),
         lambda: Timeline().set("evald_source_up", 0, 25, 28),
     ),
+    "EvaldTaskStopped": (
+        lambda: Timeline().add("evald_task_up", 1, task="join-0").set("evald_task_up", 0, 20),
+        lambda: Timeline().add("evald_task_up", 1, task="join-0").set("evald_task_up", 0, 25, 28),
+    ),
     "EvaldLagging": (lambda: behind(12), lambda: behind(8)),
     "EvaldClockWrong": (
         lambda: Timeline().set("evald_clock_step_seconds", -3600, 30),

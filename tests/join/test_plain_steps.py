@@ -32,7 +32,7 @@ def story(seed, least_steps, monkeypatch):
     cuts = sorted(chance.sample(range(1, len(events)), chance.choice([1, 8])))
     for start, end in pairwise([0, *cuts, len(events), len(events)]):
         rig.send(*events[start:end], until=None if start < end else drawn.clock)
-        yield Changes.in_order([*told, rig.pipeline._join.no_changes()]), rig.held_ids()
+        yield Changes.in_order([*told, rig.pipeline.join.no_changes()]), rig.held_ids()
         told.clear()
 
 

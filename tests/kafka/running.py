@@ -11,7 +11,13 @@ from tests.servers.programs import eventually
 
 PATIENCE_SECONDS = 120
 # These describe the process or the present moment, not the events.
-_INCIDENTAL = ("process_", "evald_state_bytes", "evald_clock_", "evald_window_observed_ratio")
+_INCIDENTAL = (
+    "process_",
+    "evald_state_bytes",
+    "evald_clock_",
+    "evald_window_observed_ratio",
+    "evald_task_",
+)
 
 
 def soon(check):
@@ -48,13 +54,14 @@ def figures(scrape):
     }
 
 
-def assert_same_figures(one, other):
+def assert_same_figures(one, other, but=()):
     """Sums differ in their last bits when they are added up in other batches."""
     first, second = figures(one), figures(other)
     differences = {
         key: (first.get(key), second.get(key))
         for key in first | second
-        if first.get(key) != pytest.approx(second.get(key), rel=1e-12, abs=1e-12)
+        if key[0] not in but
+        and first.get(key) != pytest.approx(second.get(key), rel=1e-12, abs=1e-12)
     }
     assert not differences, differences
 

@@ -42,7 +42,7 @@ class Story:
 
         librdkafka writes them: it is quick, and shares no code with what reads them.
         """
-        options = {"compression.type": "zstd", "max.in.flight": 1, "linger.ms": 50}
+        options = {"compression.type": "zstd", "max.in.flight": 1, "linger.ms": 50, "log_level": 0}
         producer = Producer({"bootstrap.servers": kafka.bootstrap} | options)
         streams = enumerate(self.records.values())
         records = sorted((*record, stream) for stream, own in streams for record in own)
@@ -95,3 +95,33 @@ class Story:
         self.records[stream].append((at, json.dumps(event)))
         if its_fate:
             self.fates[stream, its_fate] += 1
+
+
+class Gate:
+    """An open transaction on every partition. evald can neither read past it nor leave the past."""
+
+    def __init__(self, bootstrap, topics, partitions=PARTITIONS):
+        self._places = [(t, p) for t, n in zip(topics, partitions, strict=True) for p in range(n)]
+        options = {
+            "bootstrap.servers": bootstrap,
+            "transaction.timeout.ms": 600_000,
+            "log_level": 0,
+        }
+        self._shut, self._spare = (Producer(options | {"transactional.id": t}) for t in topics)
+        for producer in (self._shut, self._spare):
+            producer.init_transactions()
+        self._close(self._shut)
+
+    def move_to_the_end(self):
+        self._close(self._spare)
+        self.remove()
+        self._shut, self._spare = self._spare, self._shut
+
+    def remove(self):
+        self._shut.abort_transaction()
+
+    def _close(self, producer):
+        producer.begin_transaction()
+        for topic, partition in self._places:
+            producer.produce(topic, "never counted", partition=partition)
+        assert producer.flush(120) == 0

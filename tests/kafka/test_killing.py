@@ -4,41 +4,14 @@ import random
 import time
 
 import pytest
-from confluent_kafka import Producer
 
 from tests.kafka.reading import config, monitor
 from tests.kafka.running import assert_same_figures, caught_up, has_ended, reader_of, soon, total
-from tests.kafka.story import PARTITIONS, WAIT, Story
+from tests.kafka.story import PARTITIONS, WAIT, Gate, Story
 from tests.servers.evald import Evald
 
 KILLS = 50
 INSTALMENTS = 70  # the last quarter brings only outcomes, which the gate would hold back
-
-
-class Gate:
-    """An open transaction on every partition. evald can neither read past it nor leave the past."""
-
-    def __init__(self, kafka, topics):
-        self._places = [(t, p) for t, n in zip(topics, PARTITIONS, strict=True) for p in range(n)]
-        options = {"bootstrap.servers": kafka.bootstrap, "transaction.timeout.ms": 600_000}
-        self._shut, self._spare = (Producer(options | {"transactional.id": t}) for t in topics)
-        for producer in (self._shut, self._spare):
-            producer.init_transactions()
-        self._close(self._shut)
-
-    def move_to_the_end(self):
-        self._close(self._spare)
-        self.remove()
-        self._shut, self._spare = self._spare, self._shut
-
-    def remove(self):
-        self._shut.abort_transaction()
-
-    def _close(self, producer):
-        producer.begin_transaction()
-        for topic, partition in self._places:
-            producer.produce(topic, "never counted", partition=partition)
-        assert producer.flush(120) == 0
 
 
 def records_saved(evald):
@@ -52,7 +25,7 @@ def test_fifty_kills_change_no_figure(kafka, tmp_path):
     cost = [{"actual": 1, "predicted": 0, "fixed": 15, "per_amount": 1}]
     settings = config(kafka, m=monitor(*topics, wait=WAIT, windows=["all", "9d"], cost=cost))
 
-    gate, harassed = Gate(kafka, topics), Evald(tmp_path / "harassed", settings)
+    gate, harassed = Gate(kafka.bootstrap, topics), Evald(tmp_path / "harassed", settings)
     saved, readers = [], []
     instalments = story.instalments(kafka, topics, INSTALMENTS)
     for life in range(KILLS):

@@ -63,13 +63,13 @@ def test_pairs_are_written_with_the_login_and_a_refusal_keeps_the_secret(broker)
     def writer(password):
         sasl = {"mechanism": "SCRAM-SHA-512", "username": USER, "password": password}
         kafka = Kafka.model_validate(settings(broker, broker.sasl, sasl=sasl)["kafka"])
-        return TopicWriter(kafka, topic)
+        return TopicWriter(kafka)
 
     topic = broker.create_topic()
     with pytest.raises(EvaldError, match="cannot write to the topic") as refusal:
-        writer(WRONG).send([(b"key", b'{"id": 0, "score": 0.5}')])
+        writer(WRONG).send([(topic, b"key", b'{"id": 0, "score": 0.5}')])
     assert WRONG not in str(refusal.value)
-    writer(PASSWORD).send([(b"key", b'{"id": 1, "score": 0.5}')])
+    writer(PASSWORD).send([(topic, b"key", b'{"id": 1, "score": 0.5}')])
     sasl = {"mechanism": "PLAIN", "username": USER, "password": PASSWORD}
     reading = Reading(settings(broker, broker.sasl, topic, sasl=sasl))
     assert reading.catch_up().predicted == digests([1])

@@ -11,7 +11,12 @@ import click
 def backup(config: Path, folder: Path) -> None:
     """Copy the state, even while evald runs, to a new folder."""
     from evald.config.load import load_config
+    from evald.errors import EvaldError
     from evald.state.backup import back_up
 
-    back_up(load_config(config).state_dir, folder)
+    if (settings := load_config(config)).cluster:
+        raise EvaldError(
+            "a cluster's state is in its Kafka topics, and a node's folder is only a copy"
+        )
+    back_up(settings.state_dir, folder)
     click.echo(f"The state is copied to {folder}, which works as a `state_dir`.")

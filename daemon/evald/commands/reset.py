@@ -17,14 +17,19 @@ def reset(config: Path, monitor: str, yes: bool) -> None:
     from evald.state.keyspace import Keyspace
     from evald.state.rocks import RocksStore
 
-    folder = load_config(config).state_dir
-    if not folder.exists():
-        raise EvaldError(f"there is no state in {folder}")
-    with RocksStore(folder) as store:
+    settings = load_config(config)
+    if not (settings.cluster or settings.state_dir.exists()):
+        raise EvaldError(f"there is no state in {settings.state_dir}")
+    with RocksStore(folder := settings.state_dir) as store:
         keyspace = monitor_keyspace(Keyspace(store), monitor)
-        if keyspace.get("meaning") is None:
+        if not settings.cluster and keyspace.get("meaning") is None:
             raise EvaldError(f"there is no state for a monitor named {monitor!r} in {folder}")
         if not yes:
             click.confirm(f"Delete the windows and the waiting events of {monitor}?", abort=True)
-        store.erase(keyspace.prefix)
+        if settings.cluster:
+            from evald.cluster.adoption import start_afresh
+
+            start_afresh(settings, store, monitor)
+        else:
+            store.erase(keyspace.prefix)
     click.echo(f"{monitor} will start afresh, from the oldest records that its topics still have.")

@@ -41,15 +41,25 @@ def run(config: Path, seed: bool, log_format: str, log_level: str) -> None:
 
 
 def _run(path: Path, seed: bool) -> None:
+    from evald.errors import EvaldError
     from evald.service.reloading import ConfigFile, feed_for
-    from evald.service.serving import serve
+    from evald.service.serving import refuse_a_nodes_folder, serve
     from evald.state.rocks import RocksStore
 
     file = ConfigFile(path, seed)
     config = file.read()
+    if config.cluster and seed:
+        raise EvaldError(
+            "a cluster is seeded once, before its nodes start: use `evald adopt --seed`"
+        )
     with RocksStore(config.state_dir) as store:
+        if config.cluster:
+            from evald.cluster.node import run_node
+
+            return run_node(config, store, file)
+        refuse_a_nodes_folder(config, store)
         if seed:
             from evald.replay.seed import seed_monitors
 
             seed_monitors(config, store)
-        serve(config, store, feed_for(config), file=file)
+        return serve(config, store, feed_for(config), file=file)

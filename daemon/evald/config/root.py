@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from evald import limits
 from evald.config.base import LocalPath, Section
+from evald.config.cluster import Clustering
 from evald.config.http import Http
 from evald.config.kafka import Kafka
 from evald.config.monitor import Monitor
@@ -42,12 +43,26 @@ class Config(Section):
     """The folder for state. Like every path, it is relative to the config file."""
     http: Http = Http()
     kafka: Kafka | None = None
+    cluster: Clustering | None = None
+    """With this, any number of identical processes share the work, through Kafka."""
     schema_registry: SchemaRegistry | None = None
     monitors: dict[MonitorName, Monitor] = Field(min_length=1, max_length=limits.MONITORS)
+
+    @property
+    def clustered(self) -> tuple[Kafka, Clustering]:
+        if self.kafka is None or self.cluster is None:
+            raise EvaldError(
+                "a `cluster` runs on Kafka, so the config needs kafka.bootstrap_servers"
+            )
+        return self.kafka, self.cluster
 
     def check_runnable(self) -> None:
         """A replay needs none of this, so the model cannot ask for it."""
         for name, monitor in self.monitors.items():
+            if self.cluster and self.clustered and not name.isascii():
+                raise EvaldError(
+                    f"monitors.{name}: a cluster names topics after it, so it must be ASCII"
+                )
             if monitor.wait is None:
                 raise EvaldError(
                     f"monitors.{name}.wait is missing: `evald run` needs to know how long a "

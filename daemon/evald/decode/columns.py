@@ -29,6 +29,7 @@ OUTCOME = np.dtype(
         ("weight", "<f8"),
         ("amount", "<f8"),  # NaN where none is given
         ("corrects_only", "?"),
+        ("turn", "<i8"),  # among the events of its instant, where a cluster must keep their order
     ]
 )
 
@@ -54,6 +55,7 @@ def prediction_dtype(monitor: Monitor) -> np.dtype[np.void]:
             ("positional", "?"),  # the scores came as a list, which names no class
             ("origin", "<u8"),
             ("position", "<i8"),  # the record's offset, line, or place in its request
+            ("turn", "<i8"),
             ("slices", "<u8", (len(monitor.slices),)),
         ]
     )

@@ -64,6 +64,10 @@ class _Lane:
         return self.guesses[0].earliest if self.guesses else self.proven
 
 
+def lane_rank(streams: Collection[Stream]) -> int:
+    return ("outcomes" in streams) - ("predictions" in streams)
+
+
 class Aligner:
     def __init__(self, clock: int, watermark: int, tolerance: int) -> None:
         self.clock = clock
@@ -73,7 +77,7 @@ class Aligner:
 
     def add(self, lane: str, streams: Collection[Stream]) -> None:
         """The lane starts at the clock. One that had this name is dropped, with all it held."""
-        rank = ("outcomes" in streams) - ("predictions" in streams)
+        rank = lane_rank(streams)
         self._lanes[lane] = _Lane(rank, self.clock, self.watermark, Records(lane, [], []), _NONE)
         self._lanes = dict(sorted(self._lanes.items(), key=lambda item: (item[1].rank, item[0])))
 

@@ -5,7 +5,7 @@ So the changes of several joins can be merged in order of time, and added into o
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from enum import IntEnum
 from typing import Any, Self
 
@@ -151,6 +151,8 @@ class Changes:
     traced: Traced | None = None
     # Of each prediction that was not new, and each outcome that made no first pair. Not logged.
     exceptions: Sequence[Fated] = ()
+    # For the tables of predictions and pairs: what orders the rows of one instant across joins.
+    turns: Mapping[str, Ints] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return sum(map(len, self.tables().values()))
@@ -183,4 +185,4 @@ class Changes:
         return cls(max(part.clock for part in parts), names, counts, **tables)
 
 
-_TABLE_TYPES = {field.name: field.type for field in fields(Changes)[3:-2]}
+_TABLE_TYPES = {each.name: each.type for each in fields(Changes)[3:-3]}

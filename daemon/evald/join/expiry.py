@@ -4,10 +4,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evald.decode.columns import Rows
+from evald.join.intake import OUTCOME_TURNS
 from evald.state.keyspace import Keyspace
 from evald.times import NO_TIME
 
-_DUE = np.dtype([("arrival", "<i8"), ("id", "V16")])
+_DUE = np.dtype([("arrival", "<i8"), ("id", "V16"), ("turn", "<i8")])
 NONE_DUE = np.empty(0, _DUE)
 
 
@@ -22,9 +23,13 @@ class ExpiryQueue:
         self._read: dict[int, Rows] = {}
         self._earliest = NO_TIME  # none that is queued arrived before this
 
-    def push(self, arrivals: NDArray[np.int64], ids: NDArray[np.void]) -> None:
+    def push(
+        self, arrivals: NDArray[np.int64], ids: NDArray[np.void], turns: NDArray[np.int64]
+    ) -> None:
         if len(ids):
             chunk = {"gaps": np.diff(arrivals, prepend=0), "ids": ids.tobytes()}  # gaps compress
+            if (turns % OUTCOME_TURNS).any():  # only in a cluster
+                chunk["turns"] = turns
             self._keyspace.put(f"{self._end:016x}", chunk)
             self._end += 1
 
@@ -63,4 +68,5 @@ class ExpiryQueue:
             chunk = self._read[number] = np.empty(len(stored["gaps"]), _DUE)
             chunk["arrival"] = np.cumsum(stored["gaps"])
             chunk["id"] = np.frombuffer(stored["ids"], "V16")
+            chunk["turn"] = stored.get("turns", 0)
         return self._read[number]

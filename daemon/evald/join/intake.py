@@ -10,6 +10,9 @@ from evald.config.monitor import Monitor
 from evald.decode.columns import Events, Rows
 from evald.join.rows import HELD_OUTCOME, Layout, Served, Tag, slice_column
 
+# Added to turns, so that in one instant predictions go first, then outcomes, then deadlines.
+OUTCOME_TURNS, DEADLINE_TURNS = 2**60, 2**61
+
 
 @dataclass(frozen=True)
 class Arrivals:
@@ -18,12 +21,13 @@ class Arrivals:
     ids: NDArray[np.void]
     rows: Rows
     amends: NDArray[np.bool_]  # an outcome from a `corrects_only` source
+    turns: NDArray[np.int64]
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, part: slice) -> Self:
-        return type(self)(self.ids[part], self.rows[part], self.amends[part])
+        return type(self)(self.ids[part], self.rows[part], self.amends[part], self.turns[part])
 
     def __add__(self, later: Self) -> Self:
         if not self:
@@ -33,6 +37,7 @@ class Arrivals:
             np.concatenate([self.ids, later.ids]),
             np.concatenate([self.rows.view(whole), later.rows.view(whole)]).view(self.rows.dtype),
             np.concatenate([self.amends, later.amends]),
+            np.concatenate([self.turns, later.turns]),
         )
 
     def split(self, clock: int) -> tuple[Self, Self]:
@@ -66,7 +71,7 @@ def held_predictions(
     served["version"] = np.where(shadow, 0, source["version"])
     served["decision"] = np.where(shadow, -1, source["decision"])
     served["weight"] = source["weight"]
-    return Arrivals(source["id"], rows, np.zeros(len(rows), bool))
+    return Arrivals(source["id"], rows, np.zeros(len(rows), bool), source["turn"])
 
 
 def held_outcomes(events: Events, earliest: int, latest: int) -> Arrivals:
@@ -76,7 +81,7 @@ def held_outcomes(events: Events, earliest: int, latest: int) -> Arrivals:
     for name in ("time", "label", "weight"):
         rows[name] = source[name]
     _copy_amounts(source, rows)
-    return Arrivals(source["id"], rows, source["corrects_only"])
+    return Arrivals(source["id"], rows, source["corrects_only"], source["turn"] + OUTCOME_TURNS)
 
 
 def with_own_labels(predictions: Rows, layout: Layout) -> Rows:

@@ -45,7 +45,7 @@ class Join:
         self._queue = ExpiryQueue(keyspace.under("expiry"))
         self.clock: int = keyspace.get("clock", NO_TIME)  # up to which events have been taken in
         self.watermark: int = keyspace.get("watermark", self.clock)  # up to which waits end
-        self._reached: int = keyspace.get("reached", NO_TIME)  # behind it only between strides
+        self.reached: int = keyspace.get("reached", NO_TIME)  # behind it only between strides
         self._predictions = self._load("predictions", self._layout.prediction)
         self._outcomes = self._load("outcomes", HELD_OUTCOME)
         self._none = self._predictions[:0], self._outcomes[:0]
@@ -58,8 +58,16 @@ class Join:
         return self._layout.origins.texts
 
     @property
+    def oldest_wait(self) -> int | None:
+        """The arrival of the oldest event whose deadline has yet to be met."""
+        return next(iter(self._queue.peek(-NO_TIME, 1)["arrival"].tolist()), None)
+
+    def admit_origins(self, texts: Mapping[int, str]) -> None:
+        self._layout.origins.admit(texts)
+
+    @property
     def is_in_mid_leap(self) -> bool:
-        return self._reached < self.clock or bool(self._due(self.watermark, 1).size)
+        return self.reached < self.clock or bool(self._due(self.watermark, 1).size)
 
     def apply(self, events: Events, clock: int, watermark: int) -> Iterator[Changes]:
         """One batch of changes for each stride. State may be saved after any of them."""
@@ -67,8 +75,8 @@ class Join:
         self._preview.clear()
         while len(due := self._due(self.watermark, STRIDE)) or self._predictions or self._outcomes:
             until = int(due["arrival"][-1]) + self._wait if len(due) == STRIDE else self.clock
-            yield self._stride(max(until, self._reached))
-        self._reached = self.clock
+            yield self._stride(max(until, self.reached))
+        self.reached = self.clock
         self._predictions, self._outcomes = self._none  # an empty slice would keep its whole batch
 
     def put_off(self, events: Events, clock: int) -> list[Fated] | None:
@@ -91,7 +99,7 @@ class Join:
     def save(self) -> None:
         self._keyspace.update("clock", self.clock)
         self._keyspace.update("watermark", self.watermark)
-        self._keyspace.update("reached", self._reached)
+        self._keyspace.update("reached", self.reached)
         for name, ahead in [("predictions", self._predictions), ("outcomes", self._outcomes)]:
             self._keyspace.update(
                 name, {key: column.tobytes() for key, column in vars(ahead).items()}
@@ -139,8 +147,8 @@ class Join:
         due = self._due(min(until + 1, self.watermark), STRIDE + len(predictions) + len(outcomes))
         self._queue.drop(len(due))
         # A shortened `wait` or a lagging watermark leaves deadlines in the past: they fall now.
-        deadlines = np.maximum(due["arrival"] + self._wait, self._reached)
-        self._reached = until
+        deadlines = np.maximum(due["arrival"] + self._wait, self.reached)
+        self.reached = until
         steps = Steps(predictions, outcomes, due, deadlines, self._layout)
         slots = self._entries.slots(steps.ids)
         journal = self._take(steps, slots)
@@ -161,7 +169,9 @@ class Join:
         arrivals = np.concatenate([predictions.rows["arrival"], outcomes.rows["arrival"]])
         order = np.argsort(arrivals, kind="stable")
         order = order[arrivals[order] != NO_TIME]
-        self._queue.push(arrivals[order], np.concatenate([predictions.ids, outcomes.ids])[order])
+        ids = np.concatenate([predictions.ids, outcomes.ids])
+        turns = np.concatenate([predictions.turns, outcomes.turns])
+        self._queue.push(arrivals[order], ids[order], turns[order])
 
     def _take(self, steps: Steps, slots: Ints) -> Journal:
         journal, entries, rules = Journal(), self._entries, entry_type(self._monitor)
@@ -179,4 +189,5 @@ class Join:
             np.frombuffer(saved["ids"], "V16"),
             np.frombuffer(rows, dtype),
             np.frombuffer(saved["amends"], bool),
+            np.frombuffer(saved.get("turns", bytes(8 * len(saved["amends"]))), np.int64),
         )

@@ -23,6 +23,7 @@ from evald.join.changes import (
     Waits,
 )
 from evald.join.id_texts import IdTexts
+from evald.join.intake import DEADLINE_TURNS
 from evald.join.journal import Journal, Notes
 from evald.join.rows import Served, slice_column
 from evald.join.steps import Steps
@@ -48,8 +49,9 @@ def resolve_labels(
     clock: int,
     ids: IdTexts | None = None,
 ) -> Changes:
-    rows, _ = journal.predicted.in_order(steps.layout.prediction)
+    rows, made_at = journal.predicted.in_order(steps.layout.prediction)
     predictions = _predicted(rows, monitor).where(~rows["in_sample"])
+    turns = {"predictions": steps.turns[made_at[~rows["in_sample"]]]}
     labelled = _met(journal.paired, steps, monitor)
     expired = _met(journal.expired, steps, monitor)
     alone = expired.pairs.where(expired.rows["outcome"]["waiting"])
@@ -58,18 +60,20 @@ def resolve_labels(
     paired = labelled.pairs
     is_report = (paired.actual != NO_LABEL) & (paired.censoring != Censoring.CENSORED)
     reports = paired.where(is_report)
+    turns["reports"] = steps.turns[labelled.steps[is_report]]
     if monitor.default_index is not None:
-        pairs = _settled(expired.pairs, monitor.default_index)
-    elif monitor.unobserved:
-        censored = predictions.where(predictions.censoring == Censoring.CENSORED)
-        pairs = Paired.in_order([Paired.unlabelled(censored), reports])
-    else:
-        pairs = reports
-    if monitor.default_index is None:
-        traced = _traced(reports, labelled, is_report, steps, ids)
-    else:
+        pairs, turns["pairs"] = (
+            _settled(expired.pairs, monitor.default_index),
+            steps.turns[expired.steps],
+        )
         is_seen = pairs.censoring != Censoring.CENSORED
         traced = _traced(pairs.where(is_seen), expired, is_seen, steps, ids)
+        turns["traced"] = turns["pairs"][is_seen]
+    else:
+        pairs, traced = reports, _traced(reports, labelled, is_report, steps, ids)
+        turns["pairs"] = turns["traced"] = turns["reports"]
+        if monitor.unobserved:
+            pairs, turns["pairs"] = _with_censored(reports, predictions, turns)
 
     orphaned, arrivals, signs = np.array(journal.orphans, np.int64).reshape(-1, 3).T
     counts = _counts(journal, labelled, alone, monitor)
@@ -92,6 +96,7 @@ def resolve_labels(
         conflicts=Happenings(steps.now[journal.conflict_steps]),
         traced=traced,
         exceptions=list(unusual_fates(journal, steps, rows)),
+        turns=turns,
     )
 
 
@@ -103,6 +108,17 @@ def unusual_fates(journal: Journal, steps: Steps, predicted: Rows) -> Iterator[F
             yield arrival, "outcomes", "waiting"
     for arrival in predicted["arrival"][predicted["in_sample"]].tolist():
         yield arrival, "predictions", "in_sample"
+
+
+def _with_censored(
+    reports: Paired, predictions: Predicted, turns: Mapping[str, Ints]
+) -> tuple[Paired, Ints]:
+    """And their turns. In one instant, the censored go first."""
+    is_censored = predictions.censoring == Censoring.CENSORED
+    parts = [Paired.unlabelled(predictions.where(is_censored)), reports]
+    order = np.argsort(np.concatenate([part.now for part in parts]), kind="stable")
+    both = np.concatenate([turns["predictions"][is_censored], turns["reports"] + DEADLINE_TURNS])
+    return Paired.in_order(parts), both[order]
 
 
 def _traced(pairs: Paired, met: _Met, chosen: Bools, steps: Steps, ids: IdTexts | None) -> Traced:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from evald.decode.columns import NO_LABEL, Rows
 from evald.join.changes import Ints
 from evald.join.entry import Entry
-from evald.join.intake import Arrivals, with_own_labels
+from evald.join.intake import DEADLINE_TURNS, Arrivals, with_own_labels
 from evald.join.rows import Layout
 
 PREDICT, PREDICT_AND_LABEL, LABEL, AMEND, EXPIRE = range(5)
@@ -27,6 +27,8 @@ class Steps:
         self._order = order = np.argsort(now, kind="stable")
         self.now = now.take(order)
         self.ids = np.concatenate([predictions.ids, outcomes.ids, due["id"]]).take(order)
+        turns = [predictions.turns, outcomes.turns, due["turn"] + DEADLINE_TURNS]
+        self.turns = np.concatenate(turns).take(order)
         kinds = np.full(len(now), EXPIRE, np.int8)
         made, told = len(predictions), len(outcomes)
         kinds[:made] = np.where(predictions.rows["label"] != NO_LABEL, PREDICT_AND_LABEL, PREDICT)

@@ -9,7 +9,7 @@ from kafka.protocol.metadata import FindCoordinatorRequest
 from evald.kafka.cluster import Cluster, server_of
 from evald.kafka.problems import UnreadableError
 
-Offsets = Mapping[str, list[int]]  # by topic, in the order of its partitions
+Offsets = Mapping[str, Mapping[int, int]]  # by topic and partition
 
 
 def commit(cluster: Cluster, group: str, offsets: Offsets) -> None:
@@ -23,7 +23,7 @@ def commit(cluster: Cluster, group: str, offsets: Offsets) -> None:
             name=topic,
             partitions=[
                 topic_type.OffsetCommitRequestPartition(partition_index=i, committed_offset=offset)
-                for i, offset in enumerate(by_partition)
+                for i, offset in by_partition.items()
             ],
         )
         for topic, by_partition in offsets.items()

@@ -44,13 +44,15 @@ def _network_problem(detail: str) -> str:
     return f"is unreachable: {detail}"
 
 
-def check(error_code: int, topic: str) -> None:
+def check(error_code: int, topic: str, needs: str = "Read") -> None:
     """Raises if a broker's answer about this topic is an error."""
     error = errors.for_code(error_code)
     if error in (errors.UnknownTopicOrPartitionError, errors.UnknownTopicIdError):
         raise UnreadableError(f"the topic {topic} does not exist")
     if error is errors.TopicAuthorizationFailedError:
-        raise UnreadableError(f"not authorised to read the topic {topic}: it needs the ACL Read")
+        raise UnreadableError(
+            f"not authorised to {needs.lower()} the topic {topic}: it needs the ACL {needs}"
+        )
     if error is errors.InvalidTopicError:
         raise UnreadableError(f"{topic!r} is not a valid name for a topic")
     if error_code:

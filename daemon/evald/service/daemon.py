@@ -14,7 +14,7 @@ from evald.config.root import Config
 from evald.decode.columns import Events
 from evald.errors import EvaldError
 from evald.feed import Feed
-from evald.pipeline import Pipeline
+from evald.pipeline import Pipeline, monitor_keyspace
 from evald.service.awake import Awake
 from evald.service.fates import Fates
 from evald.service.inbox import RELOADED, Inbox, StoppedError, Submission
@@ -23,8 +23,10 @@ from evald.service.pulse import Pulse
 from evald.service.queries import Queries
 from evald.service.reloading import feed_for
 from evald.service.rota import Rota
-from evald.snapshot import Metric, MonitorSnapshot, Snapshot
+from evald.snapshot import Metric, MonitorSnapshot, Sample, Snapshot
 from evald.state.keyspace import Keyspace
+from evald.state.meaning import keep_meaning
+from evald.state.seed_mark import refuse_half_seeded
 from evald.state.store import Store
 from evald.times import SECOND
 
@@ -41,6 +43,14 @@ _PUBLISH_EVERY_SECONDS = 1.0
 _REQUESTED_EVENTS_AT_ONCE = 20_000
 _IDLE_SECONDS = 0.5
 _BUSY_SECONDS = 0.05  # neither a query's next turn nor a shipment's end wakes the loop
+
+
+def process_samples(store: Store, is_config_refused: bool) -> list[Sample]:
+    return [
+        STATE_BYTES.sample(store.size_bytes()),
+        CLOCK_STEP.sample(WALL.recent_step() / SECOND),
+        CONFIG_REFUSED.sample(is_config_refused),
+    ]
 
 
 class Daemon:
@@ -60,6 +70,13 @@ class Daemon:
         self._shown: dict[str, MonitorSnapshot] = {}
         self._feed: Feed | None = None
         self._adopt(config, feed, kept={})
+
+    def check(self, config: Config) -> None:
+        """Raises if it could not go on with this config."""
+        for name, monitor in config.monitors.items():
+            keyspace = monitor_keyspace(Keyspace(self._root.store), name)  # never committed
+            refuse_half_seeded(name, keyspace)
+            keep_meaning(name, monitor, keyspace)
 
     def reconfigure(self, config: Config) -> None:
         """An edited monitor starts again from a checkpoint, as after a restart. The rest go on."""
@@ -257,11 +274,7 @@ class Daemon:
         self._root.store.answer_backups()
         self.latest = Snapshot(
             list(self._shown.values()),
-            [
-                STATE_BYTES.sample(self._root.store.size_bytes()),
-                CLOCK_STEP.sample(WALL.recent_step() / SECOND),
-                CONFIG_REFUSED.sample(self.is_config_refused),
-            ],
+            process_samples(self._root.store, self.is_config_refused),
             [f"{m.name}: {m.problem}" for m in self._monitors.values() if m.problem],
         )
         self._publish_at = time.monotonic() + _PUBLISH_EVERY_SECONDS

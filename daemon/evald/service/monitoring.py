@@ -142,13 +142,13 @@ class Monitoring:
     def _apply(
         self, events: Events, clock: int, pause: Callable[[], None], may_put_off: bool = False
     ) -> list[Fated]:
-        self._log(events.rejections)
+        self.log(events.rejections)
         if may_put_off and (fated := self.pipeline.put_off(events, clock)) is not None:
             return fated
         watermark = clock if self._watermark is None else min(clock, self._watermark)
         return self.pipeline.apply(events, clock, pause, watermark)
 
-    def _log(self, rejections: list[Rejection]) -> None:
+    def log(self, rejections: Sequence[Rejection]) -> None:
         now = time.monotonic()
         for rejection in rejections:
             kind = (rejection.stream, rejection.reason)

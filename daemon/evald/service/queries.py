@@ -37,7 +37,8 @@ class _Query:
 
 
 class Queries:
-    def __init__(self, wake: Callable[[], None]) -> None:
+    def __init__(self, wake: Callable[[], None], turn_seconds: float | None = None) -> None:
+        self._turn_seconds = turn_seconds or TURN_SECONDS
         self._wake = wake
         self._waiting = deque[_Query]()  # only the loop removes any
         self._closed: str | None = None
@@ -82,14 +83,14 @@ class Queries:
                     query.rest = iter(query.question(*state(query.monitor)))
                 for piece in query.rest:
                     query.pieces.append(piece)
-                    if time.monotonic() >= started + TURN_SECONDS:
+                    if time.monotonic() >= started + self._turn_seconds:
                         self._waiting.append(query)
                         break
                 else:
                     query.answer.set_result(query.pieces)
             except Exception as error:  # it is the asker's, and must not stop the monitors
                 query.answer.set_exception(error)
-            if time.monotonic() >= started + TURN_SECONDS:
+            if time.monotonic() >= started + self._turn_seconds:
                 break
         self._next_turn = 2 * time.monotonic() - started
 

@@ -9,8 +9,7 @@ from evald.errors import EvaldError
 from evald.feed import Feed
 from evald.pipeline import monitor_keyspace
 from evald.state.keyspace import Keyspace
-from evald.state.meaning import keep_meaning
-from evald.state.seed_mark import has_whole_state, refuse_half_seeded
+from evald.state.seed_mark import has_whole_state
 from evald.state.store import Store
 
 
@@ -39,12 +38,10 @@ class ConfigFile:
             client_options(config.kafka)  # reads its certificates and passwords
         monitors = dict(config.monitors)
         for name, monitor in config.monitors.items():
-            keyspace = monitor_keyspace(Keyspace(store), name)  # never committed
-            refuse_half_seeded(name, keyspace)
+            keyspace = monitor_keyspace(Keyspace(store), name)
             has_files = any(source.file for _, source in monitor.sources)
             if self._seeds and has_files and not has_whole_state(keyspace):
                 raise EvaldError(f"seeding the new monitor {name} needs a restart")
-            keep_meaning(name, monitor, keyspace)
             # Not ==, which would also compare the arrays that a monitor caches.
             if repr(monitor) == repr(running.monitors.get(name)):
                 monitors[name] = running.monitors[name]
@@ -66,6 +63,7 @@ def _refuse_what_needs_a_restart(running: Config, config: Config) -> None:
     edits = {
         "changing `listen`": config.listen != running.listen,
         "changing `state_dir`": config.state_dir != running.state_dir,
+        "changing `cluster`": config.cluster != running.cluster,
         "turning `http.tls` on or off": (config.http.tls is None) != (running.http.tls is None),
     }
     for edit, is_made in edits.items():

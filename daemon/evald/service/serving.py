@@ -5,15 +5,19 @@ import logging
 import signal
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Protocol
 
 from evald.clock import WALL, machine_time
 from evald.config.root import Config
 from evald.errors import EvaldError
 from evald.feed import Feed
 from evald.service.daemon import Daemon
+from evald.service.inbox import Inbox
+from evald.service.pulse import Pulse
+from evald.service.queries import Queries
 from evald.service.reloading import ConfigFile
+from evald.snapshot import Snapshot
 from evald.state.keyspace import Keyspace
 from evald.state.store import Store
 from evald.times import DAY, format_duration
@@ -24,6 +28,24 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _DOUBT_AT_START_SECONDS = 15
+
+
+class Engine(Protocol):
+    """A single daemon's loop, or a node's."""
+
+    config: Config
+    latest: Snapshot
+    inbox: Inbox
+    queries: Queries
+    pulse: Pulse
+    stopping: bool
+    is_config_refused: bool
+
+    def check(self, config: Config) -> None: ...
+
+    def reconfigure(self, config: Config) -> None: ...
+
+    def run(self, between_turns: Callable[[], None]) -> None: ...
 
 
 def serve(
@@ -39,33 +61,50 @@ def serve(
     """
     _outlast_a_step(Keyspace(store))
     daemon = Daemon(config, store, feed)
-    with ExitStack() as running:
-        running.enter_context(_stopping_on_signals(daemon))
+    with stopping_on_signals(daemon):
         daemon.start_feed()
-        running.callback(daemon.close_feed)
-        from evald.service.web import WebServer  # a tenth of a second, while the feed gets going
-
-        daemon.catch_up(is_ready)
-        server = WebServer(
-            config, lambda: daemon.latest, daemon.inbox, daemon.queries, daemon.pulse
-        )
-        running.enter_context(server)
-        log.info("listening on %s", server.address)
-        gc.freeze()  # spares the collector all that was imported
-        daemon.run(lambda: _reload(file, store, daemon, server) if file and file.is_due else None)
+        try:
+            daemon.catch_up(is_ready)
+            attend(daemon, store, file)
+        finally:
+            daemon.close_feed()
     log.info("stopped, with everything saved")
 
 
-def _reload(file: ConfigFile, store: Store, daemon: Daemon, server: "WebServer") -> None:
+def attend(engine: Engine, store: Store, file: ConfigFile | None) -> None:
+    """Runs it behind a web server."""
+    from evald.service.web import WebServer  # a tenth of a second, while the feed gets going
+
+    server = WebServer(
+        engine.config, lambda: engine.latest, engine.inbox, engine.queries, engine.pulse
+    )
+    with server:
+        log.info("listening on %s", server.address)
+        gc.freeze()  # spares the collector all that was imported
+        engine.run(lambda: _reload(file, store, engine, server) if file and file.is_due else None)
+
+
+def refuse_a_nodes_folder(config: Config, store: Store) -> None:
+    """Or a config that has lost its `cluster` would start every monitor afresh."""
+    root = Keyspace(store)
+    if root.get("node_id") and not any(store.scan(root.under("monitor").prefix)):
+        raise EvaldError(
+            f"{config.state_dir} is that of a cluster's node, and the config has no `cluster`. "
+            "Put that back, or start afresh with another `state_dir`."
+        )
+
+
+def _reload(file: ConfigFile, store: Store, engine: Engine, server: "WebServer") -> None:
     try:
-        config = file.read_again(daemon.config, store)
+        config = file.read_again(engine.config, store)
+        engine.check(config)
         switch_server = server.prepare(config)
     except EvaldError as error:
-        daemon.is_config_refused = True
+        engine.is_config_refused = True
         for line in f"the config is refused, and the old one goes on: {error}".splitlines():
             log.error("%s", line)
         return
-    daemon.reconfigure(config)
+    engine.reconfigure(config)
     switch_server()
     log.info("the config is reloaded from %s", file.path)
 
@@ -81,9 +120,9 @@ def _outlast_a_step(root: Keyspace) -> None:
 
 
 @contextmanager
-def _stopping_on_signals(daemon: Daemon) -> Iterator[None]:
+def stopping_on_signals(engine: Engine) -> Iterator[None]:
     def stop(*_: object) -> None:
-        daemon.stopping = True
+        engine.stopping = True
 
     before = {number: signal.signal(number, stop) for number in (signal.SIGTERM, signal.SIGINT)}
     try:

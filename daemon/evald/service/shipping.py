@@ -33,7 +33,7 @@ class Shipping:
 
         self.outbox = outbox
         self._name = name
-        self._writer = TopicWriter(kafka, topic)
+        self._writer, self._topic = TopicWriter(kafka), topic
         self._orders = SimpleQueue[tuple[Shipment, Future[Shipment]] | None]()
         self._closed = threading.Event()
         self._under_way: Future[Shipment] | None = None
@@ -75,7 +75,7 @@ class Shipping:
     def _send(self, messages: list[tuple[bytes, bytes]]) -> None:
         while not self._closed.is_set():
             try:
-                return self._writer.send(messages)
+                return self._writer.send((self._topic, *message) for message in messages)
             except EvaldError as error:
                 if time.monotonic() >= self._log_at:
                     self._log_at = time.monotonic() + _LOG_EVERY_SECONDS

@@ -16,12 +16,14 @@ import lz4.block
 import numpy as np
 from numpy.typing import NDArray
 
+from evald.state import codec
 from evald.state.digest_index import DigestIndex, Digests, Places
 from evald.state.keyspace import Keyspace
 
 MOST_LOGGED = 100  # values; it bounds the time of a start
 _LOGGED_AT_ONCE = 16_384
 _KEYS_AT_ONCE = 2048  # so that they stay in the processor's cache
+_USUAL_WIDTH = 192
 _BYTES_OF_A_SLOT = 32  # besides its value
 
 Bytes = NDArray[np.uint8]
@@ -30,7 +32,7 @@ Bytes = NDArray[np.uint8]
 class IdTable:
     """An id that is not there has size 0. `width` is the size that most values keep within."""
 
-    def __init__(self, keyspace: Keyspace, width: int) -> None:
+    def __init__(self, keyspace: Keyspace, width: int = _USUAL_WIDTH) -> None:
         # The log's keys must not sort next to the ids': whenever a Bloom filter erred, a look-up
         # would read one of its large values.
         self._ids, self._log = keyspace.under("ids"), (log := keyspace.under("changed"))
@@ -38,15 +40,15 @@ class IdTable:
         self._logged = 0
         self._forget()
         for number, groups in log.each_committed():
-            for size, digests, packed in groups:
-                slots = self._slots_of(np.frombuffer(digests, "V16"))
-                values = np.frombuffer(lz4.block.decompress(packed), np.uint8)
-                self.write(slots, values.reshape(len(slots), size))
-                self._is_stored[slots] = True  # it may be
-                self._count_logged(len(slots), size)
+            self._replay(groups)
             self._logged = int(number) + 1
-        self._is_unsaved[:] = self._has_news = False
         log.staged.caches[log.prefix] = self
+
+    def take_in(self, logged: bytes) -> None:
+        """A value that another table logged. This one must have no changes that are unsaved."""
+        self._replay(codec.unpack(logged))
+        self._log.staged[self._log.prefix + b"%08d" % self._logged] = logged
+        self._logged += 1
 
     def slots(self, digests: Digests) -> Places:
         """Where each is in memory, until the next checkpoint."""
@@ -118,6 +120,15 @@ class IdTable:
         for number in range(self._logged):
             self._log.delete(f"{number:08d}")
         self._forget()
+
+    def _replay(self, groups: list[tuple[int, bytes, bytes]]) -> None:
+        for size, digests, packed in groups:
+            slots = self._slots_of(np.frombuffer(digests, "V16"))
+            values = np.frombuffer(lz4.block.decompress(packed), np.uint8)
+            self.write(slots, values.reshape(len(slots), size))
+            self._is_stored[slots] = True  # it may be
+            self._is_unsaved[slots] = self._has_news = False
+            self._count_logged(len(slots), size)
 
     def _forget(self) -> None:
         self._index = DigestIndex()

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from evald.state import codec
 from evald.state.store import Store
 
-CACHE_BYTES = 128 * 2**20  # for all the caches of one store together
+CACHE_BYTES = 128 * 2**20
 
 
 class Cache(Protocol):
@@ -26,6 +26,7 @@ class StagedWrites(dict[bytes, bytes | None]):
 
     def __init__(self) -> None:
         self.bytes_put = 0  # a running total, which a commit does not reset
+        self.cache_bytes = CACHE_BYTES  # for all of these together
         self.caches: dict[bytes, Cache] = {}  # by prefix, so that a successor takes the place
 
 
@@ -81,7 +82,7 @@ class Keyspace:
         self.store.write(self.staged)
         self.staged.clear()
         caches = self.staged.caches.values()
-        if sum(cache.size_bytes for cache in caches) > CACHE_BYTES:
+        if sum(cache.size_bytes for cache in caches) > self.staged.cache_bytes:
             max(caches, key=attrgetter("size_bytes")).spill()
         for cache in caches:
             if cache.wants_to_spill:

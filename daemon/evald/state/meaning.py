@@ -2,9 +2,12 @@
 
 from typing import Any
 
+from xxhash import xxh3_64_intdigest
+
 from evald.config.labels import label_key
 from evald.config.monitor import Monitor
 from evald.errors import EvaldError
+from evald.state import codec
 from evald.state.keyspace import Keyspace
 
 
@@ -19,6 +22,10 @@ def keep_meaning(name: str, monitor: Monitor, keyspace: Keyspace) -> None:
                 f"new name, or delete its state with `evald reset CONFIG {name}`."
             )
     keyspace.put("meaning", meaning)
+
+
+def meaning_digest(monitor: Monitor) -> int:
+    return xxh3_64_intdigest(codec.pack(_meaning(monitor)))
 
 
 def _meaning(monitor: Monitor) -> dict[str, Any]:

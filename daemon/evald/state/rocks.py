@@ -8,6 +8,7 @@ its stamp has lost something that was acknowledged.
 import fcntl
 import os
 import re
+import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -28,6 +29,7 @@ _RESTORE = "Restore it from a backup, or move it away to start afresh."
 class RocksStore:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._writing = threading.Lock()  # a cluster's tasks write from threads of their own
         with ExitStack() as opened:
             self._stamp = opened.enter_context(self._locked_stamp())
             stamped = self._read_stamp()
@@ -78,7 +80,7 @@ class RocksStore:
 
     def load(self, run: Run, count: int) -> None:
         """A long run goes in as a file of its own, past the write-ahead log and the memtable."""
-        with self._translated("cannot be written"):
+        with self._writing, self._translated("cannot be written"):
             if count < LEAST_KEYS_OF_A_FILE:
                 _fill(batch := rocksdict.WriteBatch(raw_mode=True), run)
                 self._db.write(batch)
@@ -117,7 +119,7 @@ class RocksStore:
         (folder / "stamp").write_bytes(self._stamp_text())
 
     def _commit(self, batch: rocksdict.WriteBatch) -> None:
-        with self._translated("cannot be written"):
+        with self._writing, self._translated("cannot be written"):
             if not self._has_written:  # an older evald must refuse the folder from here on
                 self._write_stamp()
                 os.fsync(self._stamp)

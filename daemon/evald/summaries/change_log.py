@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from evald.join.changes import Changes, Predicted
+from evald.join.changes import Changes, Names, Predicted
 from evald.state.keyspace import Keyspace
 
 _MOST_ENTRIES = 1000  # bounds the time of a start
@@ -36,7 +36,8 @@ class ChangeLog:
             tables = {name: types[name](**columns) for name, columns in entry["tables"].items()}
             for name, rows in tables.items():
                 if isinstance(rows, Predicted):
-                    tables[name] = self._with_todays_slices(rows, entry["dimensions"])
+                    slices = with_todays_slices(rows.slices, entry["dimensions"], self._dimensions)
+                    tables[name] = replace(rows, slices=slices)
             yield Changes(entry["clock"], entry["names"], Counter(), **tables)
 
     def add(self, changes: Changes) -> None:
@@ -71,9 +72,13 @@ class ChangeLog:
         self._entries = self._bytes = 0
         self._unlogged, self._budget = [], stored_bytes
 
-    def _with_todays_slices(self, rows: Predicted, then: list[str]) -> Predicted:
-        slices = np.zeros((len(rows), len(self._dimensions)), np.uint64)
-        for column, dimension in enumerate(self._dimensions):
-            if dimension in then:
-                slices[:, column] = rows.slices[:, then.index(dimension)]
-        return replace(rows, slices=slices)
+
+def with_todays_slices(slices: Names, then: list[str], today: list[str]) -> Names:
+    """A new dimension starts in the pool."""
+    if then == today:
+        return slices
+    columns = np.zeros((len(slices), len(today)), np.uint64)
+    for column, dimension in enumerate(today):
+        if dimension in then:
+            columns[:, column] = slices[:, then.index(dimension)]
+    return columns

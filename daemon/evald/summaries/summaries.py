@@ -84,7 +84,7 @@ class Summaries:
         self._unadded = list(self._log.stored())
 
     def add(self, changes: Changes) -> None:
-        changes = replace(changes, traced=None)  # no sum needs it
+        changes = replace(changes, traced=None, turns={})  # no sum needs them
         self.ledger.record(changes)
         self.completeness.record(changes)
         self._log.add(changes)

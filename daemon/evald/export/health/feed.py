@@ -29,6 +29,9 @@ def _timeliness(report: Report, now: float) -> Iterator[Notice]:
     clock = at(report, "clock_timestamp_seconds")
     if report.get("source_up") == 0:
         yield notice("EvaldSourceDown", "evald cannot read from Kafka, so the figures stand still.")
+    if stopped := [task for task, is_up in report.get("task_up", {}).items() if not is_up]:
+        detail = f"No node is at work on {', '.join(stopped)}, so the figures stand still."
+        yield notice("EvaldTaskStopped", detail)
     if now - clock > at(report, "lag_limit_seconds"):
         yield notice("EvaldLagging", f"These figures are those of {span(now - clock)} ago.")
     if clock - now > _MOST_SECONDS_AHEAD:

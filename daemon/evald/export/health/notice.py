@@ -7,7 +7,13 @@ from typing import Any, Literal, NamedTuple
 
 Report = Mapping[str, Any]
 
-_URGENT = {"EvaldCostSpike", "EvaldDecisionsShifted", "EvaldSourceDown", "EvaldIdsReused"}
+_URGENT = {
+    "EvaldCostSpike",
+    "EvaldDecisionsShifted",
+    "EvaldSourceDown",
+    "EvaldTaskStopped",
+    "EvaldIdsReused",
+}
 _WORDS = {
     "EvaldCostSpike": (
         "Cost spike",
@@ -49,6 +55,7 @@ _WORDS = {
     ),
     "EvaldConfigRefused": ("Config refused", "Read the cause in the log, mend it and reload."),
     "EvaldSourceDown": ("Source down", "Check the brokers and the schema registry."),
+    "EvaldTaskStopped": ("Task stopped", "See Tasks below, and `/readyz` for the cause."),
     "EvaldLagging": (
         "Behind",
         "Watch the lag under Feed. If it does not fall, look for an open transaction.",

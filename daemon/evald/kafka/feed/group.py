@@ -11,7 +11,8 @@ from evald.config.root import Config
 from evald.feed import Bookmark
 from evald.kafka.cluster import Cluster
 from evald.kafka.commits import commit
-from evald.kafka.feed.lanes import stored_offsets, streams_by_topic
+from evald.kafka.feed.lanes import stored_offsets
+from evald.kafka.feed.share import WHOLE, Share, streams_by_topic
 from evald.kafka.problems import UnreadableError
 
 log = logging.getLogger(__name__)
@@ -23,8 +24,9 @@ _FAILURES_BEFORE_A_WARNING = 3
 
 
 class OffsetCopier(threading.Thread):
-    def __init__(self, config: Config, kafka: Kafka) -> None:
-        super().__init__()
+    def __init__(self, config: Config, kafka: Kafka, share: Share = WHOLE) -> None:
+        super().__init__(daemon=True)
+        self._share = share
         self.durable: Mapping[str, Bookmark] = {}
         self._monitors = config.monitors
         self._group_id = kafka.group_id
@@ -41,6 +43,7 @@ class OffsetCopier(threading.Thread):
                 copied, due_at = self._copied.get(monitor, (None, 0))
                 if bookmark is not copied or time.monotonic() >= due_at:
                     self._copy(monitor, bookmark)
+        self._cluster.close()
 
     def finish(self, timeout_seconds: float) -> None:
         self._finishing.set()
@@ -48,8 +51,10 @@ class OffsetCopier(threading.Thread):
 
     def _copy(self, monitor: str, bookmark: Bookmark) -> None:
         group = f"{self._group_id}.{monitor}"
-        offsets = stored_offsets(bookmark.positions, streams_by_topic(self._monitors[monitor]))
-        if not offsets:
+        offsets = stored_offsets(
+            bookmark.positions, streams_by_topic(self._monitors[monitor]), self._share
+        )
+        if not any(offsets.values()):
             return
         try:
             commit(self._cluster, group, offsets)

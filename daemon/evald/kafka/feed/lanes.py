@@ -6,7 +6,6 @@ A topic that leaves the config keeps its entry, and so is not read twice if it c
 """
 
 import logging
-from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from evald.clock import wall_clock
-from evald.config.monitor import Monitor, Stream
+from evald.config.monitor import Monitor
 from evald.feed import Bookmark, Gap
 from evald.join.align import Aligner
 from evald.join.arrivals import tolerance_for
 from evald.kafka.cluster import Cluster, Topic
+from evald.kafka.feed.share import Share, streams_by_topic
 from evald.kafka.fetching import earliest_offsets, end_offsets, fetch
 from evald.kafka.partition import Partition, Skip, partitions_of
 from evald.kafka.problems import check
@@ -41,9 +41,9 @@ class _OpenGap:
 
 
 class Lanes:
-    def __init__(self, name: str, monitor: Monitor, bookmark: Bookmark) -> None:
-        self._name = name
-        self._streams = streams_by_topic(monitor)
+    def __init__(self, name: str, monitor: Monitor, bookmark: Bookmark, share: Share) -> None:
+        self._name, self._share = name, share
+        self._streams = streams_by_topic(monitor, share.others)
         self._has_rows = any(source.rows for _, source in monitor.sources)
         self.release_size = RELEASE_RECORDS  # the most records that the last release could have
         self._stored = bookmark.positions
@@ -56,7 +56,7 @@ class Lanes:
 
     @property
     def partitions(self) -> list[Partition]:
-        return [partition for topic in self._topics.values() for partition in topic]
+        return [p for topic in self._topics.values() for p in topic if self._is_ours(p)]
 
     @property
     def is_behind(self) -> bool:
@@ -83,6 +83,7 @@ class Lanes:
 
     def survey(self, cluster: Cluster) -> None:
         """Learns of leaders, new partitions and recreated topics, and where each partition ends."""
+        asked_at = wall_clock()
         self.surveyed = cluster.describe(self._streams)
         for topic in self.surveyed:
             check(topic.error_code, topic.name)
@@ -90,10 +91,13 @@ class Lanes:
                 self._follow(cluster, topic)
         for partition, end in end_offsets(cluster, self.partitions).items():
             partition.end = end
+        if not self.partitions:  # other routers have them all, and a new one can only be later
+            self._aligner.clock = self._aligner.watermark = max(self._aligner.clock, asked_at)
 
     def read(self, cluster: Cluster, share: float) -> bool:
         """Tops up each lane that is not ahead. Returns whether any moved."""
-        partitions = self.partitions
+        if not (partitions := self.partitions):
+            return False
         size = min(_FETCH_BYTES // len(partitions), _MOST_BYTES_EACH)
         size = max(int(share * size), _LEAST_BYTES_EACH)
         count = max(int(share * RELEASE_RECORDS / len(partitions)), _LEAST_RECORDS_EACH)
@@ -135,11 +139,10 @@ class Lanes:
 
     def lags(self, bookmark: Bookmark) -> dict[str, int]:
         return {
-            topic: sum(
-                max(0, partition.end - offset)
-                for partition, offset in zip(self._topics[topic], offsets, strict=False)
-            )
-            for topic, offsets in stored_offsets(bookmark.positions, self._topics).items()
+            topic: sum(max(0, p.end - offsets.get(p.index, p.end)) for p in self._topics[topic])
+            for topic, offsets in stored_offsets(
+                bookmark.positions, self._topics, self._share
+            ).items()
         }
 
     def _size_for_rows(self) -> int:
@@ -156,7 +159,8 @@ class Lanes:
             self._begin(cluster, topic)
             self._former_ids.add(known["id"])
             lost = sum(place.get("lost", 0) for place in known["partitions"])
-            self._gaps[self._topics[name][0]] = _OpenGap(lost)
+            if self._is_ours(first := self._topics[name][0]):
+                self._gaps[first] = _OpenGap(lost)
             log.warning("%s: gap in %s: it was recreated, and is read anew", self._name, name)
         elif not known:
             self._begin(cluster, topic)
@@ -164,7 +168,7 @@ class Lanes:
             for index, place in enumerate(known["partitions"]):
                 partition = Partition(name, topic.id, index, place["offset"], place["epoch"])
                 self._add(partition)
-                if "lost" in place:
+                if "lost" in place and self._is_ours(partition):
                     self._gaps[partition] = _OpenGap(place["lost"])
 
         for index in range(len(self._topics[name]), len(topic.leaders)):
@@ -175,7 +179,7 @@ class Lanes:
 
     def _begin(self, cluster: Cluster, topic: Topic) -> None:
         starts = earliest_offsets(cluster, partitions_of(topic))
-        for former in self._topics.pop(topic.name, []):
+        for former in filter(self._is_ours, self._topics.pop(topic.name, [])):
             self._aligner.remove(former.name)
             self._gaps.pop(former, None)
         for partition in sorted(starts, key=lambda p: p.index):
@@ -185,7 +189,11 @@ class Lanes:
 
     def _add(self, partition: Partition) -> None:
         self._topics.setdefault(partition.topic, []).append(partition)
-        self._aligner.add(partition.name, self._streams[partition.topic])
+        if self._is_ours(partition):
+            self._aligner.add(partition.name, self._streams[partition.topic])
+
+    def _is_ours(self, partition: Partition) -> bool:
+        return self._share.has(partition.topic, partition.index)
 
     def _skip(self, partition: Partition, skip: Skip) -> None:
         message = "%s: gap in %s: %s; going on from offset %d instead of %d"
@@ -209,7 +217,7 @@ class Lanes:
     def _position(self, topic: str) -> dict[str, Any]:
         places = []
         for partition in self._topics[topic]:
-            held = self._aligner.held(partition.name)
+            held = self._aligner.held(partition.name) if self._is_ours(partition) else None
             offset = int(held.positions[0]) if held else partition.offset
             place = {"offset": offset, "epoch": partition.epoch_before(offset)}
             if gap := self._gaps.get(partition):
@@ -219,17 +227,15 @@ class Lanes:
         return {"id": topic_id and str(topic_id), "partitions": places}
 
 
-def streams_by_topic(monitor: Monitor) -> dict[str, set[Stream]]:
-    streams = defaultdict(set)
-    for stream, source in monitor.sources:
-        for topic in source.topic:
-            streams[topic].add(stream)
-    return dict(streams)
-
-
-def stored_offsets(positions: Mapping[str, Any], topics: Collection[str]) -> dict[str, list[int]]:
+def stored_offsets(
+    positions: Mapping[str, Any], topics: Collection[str], share: Share
+) -> dict[str, dict[int, int]]:
     return {
-        topic: [place["offset"] for place in positions[topic]["partitions"]]
+        topic: {
+            index: place["offset"]
+            for index, place in enumerate(positions[topic]["partitions"])
+            if share.has(topic, index)
+        }
         for topic in topics
         if topic in positions
     }

@@ -17,6 +17,7 @@ from evald.join.arrivals import count_mistimed, tolerance_for
 from evald.kafka.feed.crowding import Crowding
 from evald.kafka.feed.health import health
 from evald.kafka.feed.lanes import Lanes
+from evald.kafka.feed.share import WHOLE, Share
 from evald.kafka.feed.watch import POLL_SECONDS, SURVEY_SECONDS, QuietWatch
 from evald.kafka.partition import NO_EPOCH
 from evald.kafka.pool import ClusterPool
@@ -39,10 +40,12 @@ class MonitorReader:
         kafka: Kafka,
         bookmark: Bookmark,
         watch: QuietWatch | None = None,
+        share: Share = WHOLE,
     ) -> None:
         self._name = name
         self._monitor = monitor = config.monitors[name]
-        self._decoders: dict[str, list[Decoder]] = {}
+        self._share = share
+        self._decoders = {topic: [decoder] for topic, decoder in share.others.items()}
         for stream, source in monitor.sources:
             decoder = Decoder(monitor, stream, source, config.schema_registry)
             for topic in dict.fromkeys(source.topic):
@@ -51,7 +54,7 @@ class MonitorReader:
         self._pool = watch.pool if watch else ClusterPool(kafka)
         self._crowding = watch.crowding if watch else Crowding()
         self._alarm = threading.Event()
-        self._lanes = Lanes(name, monitor, bookmark)
+        self._lanes = Lanes(name, monitor, bookmark, share)
         self._bookmark = bookmark
         self._survey_at = 0.0
         self._failing_since: float | None = -_GRACE_SECONDS  # a first failure gets no grace
@@ -125,11 +128,11 @@ class MonitorReader:
 
     def _decode(self, released: dict[str, Records]) -> Events:
         now = wall_clock()
-        parts = [
-            decoder.decode(records, now)
-            for lane, records in released.items()
-            for decoder in self._decoders[lane.partition("/")[0]]
-        ]
+        parts = []
+        for lane, records in released.items():
+            for decoder in self._decoders[lane.partition("/")[0]]:
+                parts.append(decoder.decode(records, now))
+                self._share.mark(lane, parts[-1])
         events = Events.concatenate(parts) if parts else Events.none(self._monitor)
         tolerance = tolerance_for(self._monitor.wait)
         mistimed = sum(count_mistimed(records, tolerance) for records in released.values())

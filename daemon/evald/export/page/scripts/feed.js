@@ -3,6 +3,7 @@
 function drawFeed(view) {
   drawCoverage(view);
   drawStreams(view);
+  drawTasks(view);
   drawRejections(view);
 }
 
@@ -64,6 +65,18 @@ function drawStreams({ report, time }) {
     ),
     details.filter(([, text]) => text).map(([name, text]) => note(`${name}: ${text}.`)),
   );
+}
+
+function drawTasks({ report }) {
+  if (!showCard("tasks", report.task_up !== undefined)) return;
+  const rows = entries(report.task_up).map(([task, isUp]) => {
+    const [node] = Object.keys(report.task_owner?.[task] ?? {});
+    const restored = report.task_restored_ratio?.[task];
+    const halted = element("span.warn", node ? "stopped" : "no owner");
+    const waiting = restored === undefined ? halted : ["restoring ", bar(restored)];
+    return [task, node ?? dash("no node has said that it has this task"), isUp ? "at work" : waiting];
+  });
+  fill("tasks", table(["Task", "Node", "State"], rows));
 }
 
 function drawRejections({ report: { rejections } }) {

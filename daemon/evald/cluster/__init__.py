@@ -1,0 +1,1 @@
+"""Several processes that share the monitors. docs/cluster.md says how it fits together."""

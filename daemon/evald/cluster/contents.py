@@ -1,0 +1,130 @@
+"""Events and changes as parcels, and back."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evald.cluster.parcel import Parcel, Table, in_order
+from evald.config.monitor import Monitor
+from evald.decode.columns import Events, Rows
+from evald.join.changes import Changes, Paired, Traced
+from evald.snapshot import Rejection
+from evald.summaries.ledger import Reading, storable
+
+_STREAMS = ("predictions", "outcomes")
+_WAY_BACK = ("origin", "position")
+
+
+class Loss(NamedTuple):
+    """A gap in the input."""
+
+    records: int
+    clock: int
+
+
+def events_parcel(events: Events, losses: Sequence[Loss], clock: int, watermark: int) -> Parcel:
+    tables = {
+        stream: in_order([{_column(name): rows[name] for name in rows.dtype.names or ()}])
+        for stream in _STREAMS
+        if len(rows := getattr(events, stream))
+    }
+    texts: dict[str, Any] = {"names": events.names, "origins": events.origins}
+    if events.ids:
+        digests = [digest for table in tables.values() for digest in table["id"].tolist()]
+        texts["ids"] = {digest: events.ids[digest] for digest in digests if digest in events.ids}
+    note = [list(map(storable, events.rejections)), events.skipped, events.mistimed, list(losses)]
+    return Parcel(clock, watermark, tables, texts if tables else {}, [note] if any(note) else [])
+
+
+def events_in(parcel: Parcel, monitor: Monitor) -> tuple[Events, list[Loss]]:
+    none, skipped = Events.none(monitor), Counter[str]()
+    rows = [_rows(parcel.tables.get(stream), getattr(none, stream)) for stream in _STREAMS]
+    rejections, losses, mistimed = [], [], 0
+    for own_rejections, own_skipped, own_mistimed, own_losses in parcel.notes:
+        rejections += [Rejection(*row) for row in own_rejections]
+        losses += [Loss(*row) for row in own_losses]
+        skipped.update(own_skipped)
+        mistimed += own_mistimed
+    texts: dict[str, Any] = parcel.texts
+    events = Events(rows[0], rows[1], rejections=rejections, skipped=dict(skipped), **texts)
+    return replace(events, mistimed=mistimed), losses
+
+
+def reading_parcel(reading: Reading, losses: Sequence[Loss], clock: int, watermark: int) -> Parcel:
+    counts = [[*key, count] for key, count in reading.counts.items() if count]
+    note = [counts, reading.last_arrival, list(map(storable, reading.rejections)), list(losses)]
+    return Parcel(clock, watermark, notes=[note] if any(note) else [])
+
+
+def changes_parcel(
+    changes: Changes, origins: Mapping[int, str], monitor: Monitor, watermark: int
+) -> Parcel:
+    rows = {**changes.tables(), "traced": changes.traced}
+    if _are_all_pairs_traced(monitor):
+        del rows["reports"], rows["pairs"]
+    tables = {name: dict(vars(own)) for name, own in rows.items() if own}
+    for name in tables.keys() & changes.turns.keys():
+        tables[name]["turn"] = changes.turns[name]
+    texts: dict[str, dict[Any, str]] = {"names": dict(changes.names)} if changes.predictions else {}
+    if traced := changes.traced:
+        used = np.unique(traced.origin).tolist()
+        texts["origins"] = {digest: origins[digest] for digest in used if digest in origins}
+        if tables["traced"].pop("id").size:
+            pairs = zip(traced.identity.tolist(), traced.ids(), strict=True)
+            texts["ids"] = {identity: text for identity, text in pairs if text is not None}
+    counted = reading_parcel(Reading(changes.counts), [], changes.clock, watermark)
+    return replace(counted, tables=tables, texts=texts)
+
+
+def changes_in(parcel: Parcel, none: Changes, monitor: Monitor) -> Changes:
+    """`none` is an empty batch. The counts are among the readings."""
+    tables = {
+        name: {key: column for key, column in table.items() if key != "turn"}
+        for name, table in parcel.tables.items()
+    }
+    traced = tables.pop("traced", None)
+    found = {name: Changes.table_types()[name](**table) for name, table in tables.items()}
+    if traced:
+        ids = np.empty((len(traced["now"]), int(monitor.show_ids)), object)
+        if monitor.show_ids:
+            ids[:, 0] = list(map(parcel.texts.get("ids", {}).get, traced["identity"].tolist()))
+        found["traced"] = Traced(**traced, id=ids)
+        if _are_all_pairs_traced(monitor):
+            pairs = Paired(**{key: own for key, own in traced.items() if key not in _WAY_BACK})
+            found |= {"reports": pairs, "pairs": pairs}
+    return replace(none, clock=parcel.clock, names=parcel.texts.get("names", {}), **found)
+
+
+def readings_in(parcel: Parcel) -> list[tuple[Reading, list[Loss]]]:
+    return [
+        (
+            Reading(
+                Counter({tuple(key): count for *key, count in counts}),
+                last_arrival,
+                [Rejection(*row) for row in rejections],
+            ),
+            [Loss(*row) for row in losses],
+        )
+        for counts, last_arrival, rejections, losses in parcel.notes
+    ]
+
+
+def _are_all_pairs_traced(monitor: Monitor) -> bool:
+    """Then the reports, the pairs and the traced ones are the same rows, and travel once."""
+    return monitor.default_label is None and not monitor.unobserved
+
+
+def _column(field: str) -> str:
+    return "now" if field == "arrival" else field
+
+
+def _rows(table: Table | None, none: Rows) -> Rows:
+    if table is None:
+        return none
+    rows = np.empty(len(table["now"]), none.dtype)
+    for name in none.dtype.names or ():
+        rows[name] = table[_column(name)]
+    return rows

@@ -1,0 +1,182 @@
+"""A node's loop. It follows and serves every monitor, while threads work on its own tasks."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+
+from evald.cluster.dealing import Dealer
+from evald.cluster.posting import Poster
+from evald.cluster.preflight import prepare_topics
+from evald.cluster.served import Served
+from evald.cluster.status import Roll, task_report
+from evald.cluster.tasks import Topology, nodes_name
+from evald.config.root import Config
+from evald.errors import EvaldError
+from evald.kafka.problems import UnreadableError
+from evald.kafka.tasks.reading import LATEST, KafkaLogReader
+from evald.pipeline import Pipeline, monitor_keyspace
+from evald.service.daemon import process_samples
+from evald.service.inbox import RELOADED, Inbox, StoppedError
+from evald.service.pulse import Pulse
+from evald.service.queries import Queries
+from evald.service.reloading import ConfigFile
+from evald.service.serving import attend, stopping_on_signals
+from evald.snapshot import MonitorSnapshot, Snapshot
+from evald.state.keyspace import Keyspace
+from evald.state.seed_mark import has_whole_state
+from evald.state.store import Store
+from evald.task_logs import Log, LostRecordsError
+
+log = logging.getLogger(__name__)
+
+_FOLLOW_SECONDS = 0.25
+_MOST_TIME_IN_FOLLOWING = 0.1  # while it keeps up
+_LAST_POST_SECONDS = 5
+_QUERY_PATIENCE_SECONDS = 3
+
+
+def run_node(config: Config, store: Store, file: ConfigFile) -> None:
+    node = Node(config, store)
+    with stopping_on_signals(node):
+        attend(node, store, file)
+    log.info("stopped, with its tasks handed over")
+
+
+class Node:
+    def __init__(self, config: Config, store: Store) -> None:
+        self._store = store
+        self._woken = threading.Event()
+        self.inbox = Inbox()
+        # The copy changes between turns, so a query is answered in one.
+        self.queries = Queries(self._woken.set, turn_seconds=math.inf)
+        self.pulse = Pulse()
+        self.stopping = False
+        self.is_config_refused = False
+        self._roll = Roll()
+        self._are_topics_ready = False
+        self._problem: str | None = "connecting to Kafka"
+        self._open(config)
+        self._publish()
+
+    def check(self, config: Config) -> None:
+        """Raises if it could not go on with this config."""
+        for name in config.monitors.keys() & self._served.keys():
+            self._served[name].check(config.monitors[name])
+        prepare_topics(config, self._store)
+
+    def reconfigure(self, config: Config) -> None:
+        """It leaves the cluster, and joins it again."""
+        self._close()
+        self.inbox.admit_only(config.monitors)
+        self.is_config_refused = False
+        self._open(config)
+
+    def run(self, between_turns: Callable[[], None]) -> None:
+        try:
+            while not self.stopping:
+                used = time.thread_time()
+                self._follow()
+                self._publish()
+                pause = max(_FOLLOW_SECONDS, (time.thread_time() - used) / _MOST_TIME_IN_FOLLOWING)
+                if self.queries.are_due:
+                    self.queries.take_turn(self._state, self._prepare_for_queries)
+                between_turns()
+                if self._problem or not self._behind():
+                    self._woken.wait(_FOLLOW_SECONDS if self.queries else min(pause, 2))
+                    self._woken.clear()
+        finally:
+            self.inbox.close("evald is stopping")
+            self.queries.close("evald is stopping")
+            self._close()
+
+    def _open(self, config: Config) -> None:
+        self.config, (kafka, cluster) = config, config.clustered
+        self._reader = KafkaLogReader(kafka)
+        self._words = self._reader.open(Log(nodes_name(cluster), 0), LATEST)
+        self._served = {
+            name: Served(Topology(name, cluster), monitor, self._store, self._reader)
+            for name, monitor in config.monitors.items()
+        }
+        self._dealer: Dealer | None = None
+        self._poster = Poster(config, self.inbox)
+        self._poster.start()
+
+    def _close(self) -> None:
+        self._poster.stopping = True
+        self.inbox.wake()
+        if self._dealer:
+            self._dealer.stop()
+        self._poster.join(_LAST_POST_SECONDS)
+        self._reader.close()
+
+    def _follow(self) -> None:
+        self.pulse.beat()
+        try:
+            if not self._are_topics_ready:
+                prepare_topics(self.config, self._store)
+                self._are_topics_ready = True
+            self._reader.fetch([self._words, *(each.tail for each in self._served.values())])
+        except UnreadableError as error:
+            if self._problem != str(error):
+                log.warning("%s", error)
+            self._problem = str(error)
+            return
+        self._problem = None
+        for served in self._served.values():
+            served.follow()
+        self._listen()
+        if self._dealer is None and all(s.is_whole or s.is_lost for s in self._served.values()):
+            self._begin_work()
+        if self._dealer and not self._dealer.is_alive():
+            raise EvaldError("the thread that deals out this node's tasks has failed")
+
+    def _listen(self) -> None:
+        try:
+            for record in self._words.take():
+                self._roll.hear(record.value or b"")
+        except LostRecordsError:
+            self._words = self._reader.open(self._words.log, LATEST)
+        except UnreadableError:
+            pass  # its tasks are soon shown without an owner
+
+    def _begin_work(self) -> None:
+        for name, served in self._served.items():
+            served.check(self.config.monitors[name])
+            is_fresh = not has_whole_state(served.keyspace) and not served.is_lost
+            if is_fresh and has_whole_state(monitor_keyspace(Keyspace(self._store), name)):
+                raise EvaldError(
+                    f"monitor {name}: {self.config.state_dir} has a single daemon's state, and the "
+                    "cluster has none. Give it to the cluster with `evald adopt CONFIG`, or start "
+                    "afresh with another `state_dir`."
+                )
+        self._dealer = Dealer(self.config, self._store)
+        self._dealer.start()
+
+    def _behind(self) -> list[str]:
+        return [name for name, s in self._served.items() if not s.is_whole and s.is_readable]
+
+    def _prepare_for_queries(self, names: set[str]) -> None:
+        deadline = time.monotonic() + _QUERY_PATIENCE_SECONDS
+        while names.intersection(self._behind()) and not self._problem:
+            self._follow()
+            if time.monotonic() > deadline:
+                break
+
+    def _state(self, name: str) -> tuple[Pipeline, MonitorSnapshot]:
+        if name not in self._served:
+            raise StoppedError(RELOADED)
+        return self._served[name].pipeline(), self._served[name].snapshot
+
+    def _publish(self) -> None:
+        owners, snapshots = self._roll.owners(), []
+        problems = [self._problem, self._dealer and self._dealer.problem]
+        for name, served in self._served.items():
+            is_cut_off = self._problem is not None or not served.is_readable
+            samples, of_tasks = task_report(served.tasks, owners, is_cut_off)
+            snapshots.append(replace(served.snapshot, samples=served.snapshot.samples + samples))
+            problems += [served.problem and f"{name}: {served.problem}", *of_tasks]
+        samples = process_samples(self._store, self.is_config_refused)
+        self.latest = Snapshot(snapshots, samples, [each for each in problems if each])

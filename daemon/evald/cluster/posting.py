@@ -1,0 +1,89 @@
+"""HTTP input in a cluster. Any node decodes a request, and answers once a topic has its events."""
+
+import threading
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from evald.cluster.contents import events_in, events_parcel
+from evald.cluster.parcel import Parcel
+from evald.cluster.tasks import Topology
+from evald.config.monitor import Monitor
+from evald.config.root import Config
+from evald.decode.columns import Events
+from evald.errors import EvaldError
+from evald.kafka.sending import Message, TopicWriter
+from evald.kafka.tasks.pieces import PIECE_BYTES
+from evald.records import Records
+from evald.service.inbox import Inbox, StoppedError, Submission
+from evald.times import NO_TIME
+
+_WAIT_SECONDS = 0.5
+
+
+class Poster(threading.Thread):
+    """All the requests that are waiting share one round trip to the broker."""
+
+    def __init__(self, config: Config, inbox: Inbox) -> None:
+        super().__init__(name="posting", daemon=True)
+        assert config.kafka
+        self._config, self._inbox = config, inbox
+        self._writer = TopicWriter(config.kafka)
+        self.stopping = False
+
+    def run(self) -> None:
+        while not self.stopping:
+            self._inbox.wait(_WAIT_SECONDS)
+            taken = (self._inbox.take(name, -NO_TIME) for name in self._inbox.monitors)
+            if requests := [request for own in taken for request in own]:
+                self._post(requests)
+        self._writer.close()
+
+    def _post(self, requests: list[Submission]) -> None:
+        try:
+            self._writer.send(message for each in requests for message in self._messages(each))
+        except EvaldError as error:
+            for request in requests:
+                request.durable.set_exception(StoppedError(str(error)))
+        else:
+            for request in requests:
+                request.durable.set_result({})  # no join has seen them yet
+
+    def _messages(self, request: Submission) -> Iterator[Message]:
+        assert self._config.cluster
+        assert request.decoded_by
+        topic = Topology(request.monitor, self._config.cluster).posted.topic
+        for packed in _records(request.events, request.decoded_by, request.arrival):
+            yield topic, None, packed
+
+
+def _records(events: Events, monitor: Monitor, arrival: int) -> Iterator[bytes]:
+    """Each stands alone, since those of other nodes may come between them."""
+    if len(packed := events_parcel(events, [], arrival, arrival).pack(monitor)) <= PIECE_BYTES:
+        yield packed
+        return
+    columns = {name: vars(events)[name] for name in ("predictions", "outcomes", "rejections")}
+    first = replace(events, **{name: own[: len(own) // 2] for name, own in columns.items()})
+    rest = replace(events, **{name: own[len(own) // 2 :] for name, own in columns.items()})
+    for half in (first, replace(rest, skipped={}, mistimed=0)):
+        used = np.unique(np.append(half.predictions["version"], half.predictions["slices"]))
+        names = {digest: half.names[digest] for digest in used.tolist() if digest in half.names}
+        yield from _records(replace(half, names=names), monitor, arrival)
+
+
+class PostedDecoder:
+    """Like those of any topic, the events arrive when their record does."""
+
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor = monitor
+
+    def decode(self, records: Records, now: int) -> Events:
+        assert records.arrivals is not None
+        parcels = []
+        for packed, arrival in zip(records.values, records.arrivals, strict=True):
+            assert isinstance(packed, bytes)
+            parcels.append(parcel := Parcel.unpack(packed, self._monitor))
+            for table in parcel.tables.values():
+                table["now"][:] = arrival
+        return events_in(Parcel.merged(parcels, now, now), self._monitor)[0]

@@ -1,0 +1,43 @@
+"""`evald adopt`"""
+
+from pathlib import Path
+
+import click
+
+
+@click.command()
+@click.argument("config", type=click.Path(path_type=Path))
+@click.option(
+    "--seed", is_flag=True, help="First replay the files of each monitor that has no state."
+)
+def adopt(config: Path, seed: bool) -> None:
+    """Give a single daemon's state to a cluster, before its nodes start."""
+    from evald import logs
+    from evald.cluster import adoption
+    from evald.config.load import load_config
+    from evald.errors import EvaldError
+    from evald.pipeline import monitor_keyspace
+    from evald.replay.seed import seed_monitors
+    from evald.state.keyspace import Keyspace
+    from evald.state.rocks import RocksStore
+    from evald.state.seed_mark import has_whole_state
+
+    logs.configure("text", "info" if seed else "warning")
+    settings = load_config(config)
+    settings.check_runnable()
+    if settings.cluster is None:
+        raise EvaldError(f"{config} has no `cluster`. Add one, such as `cluster: {{shards: 1}}`")
+    with RocksStore(settings.state_dir) as store:
+        if seed:
+            seed_monitors(settings, store)
+        root = Keyspace(store)
+        names = [n for n in settings.monitors if has_whole_state(monitor_keyspace(root, n))]
+        if not names:
+            raise EvaldError(
+                f"{settings.state_dir} has no single daemon's state for these monitors"
+            )
+        for name in names:
+            if adoption.adopt(settings, store, name):
+                click.echo(f"{name}: the cluster has its state, and its nodes may start.")
+            else:
+                click.echo(f"{name}: the cluster has state of its own, which is left as it is.")

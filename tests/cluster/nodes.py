@@ -1,0 +1,79 @@
+"""Nodes of one cluster, as processes on a real broker."""
+
+import shutil
+import subprocess
+import sys
+import uuid
+from contextlib import suppress
+
+import httpx
+
+from tests.kafka.running import soon
+from tests.servers.evald import Evald
+
+SESSION_SECONDS = 6
+
+
+class Nodes:
+    """Three, of which none runs until it is started. All end with the `with` block."""
+
+    def __init__(self, folder, bootstrap, shards, **monitors):
+        self.name = f"evald-{uuid.uuid4().hex[:8]}"
+        self.cluster = {"shards": shards, "name": self.name}
+        self.cluster["session_timeout"] = f"{SESSION_SECONDS}s"
+        kafka = {"bootstrap_servers": bootstrap}
+        self.config = {"kafka": kafka, "cluster": self.cluster, "monitors": monitors}
+        self.all = [Evald(folder / f"node-{number}", self.config) for number in range(3)]
+
+    def __iter__(self):
+        return iter(self.all)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, kind, error, traceback):
+        for node in filter(lambda node: node.process, self.all):
+            node.__exit__(kind, error, traceback)
+            assert error or "Traceback" not in node.log, node.log
+
+    def settled(self, *nodes):
+        """Waits until these have all the tasks, evenly, and each says so. Returns the owners."""
+
+        def agreed():
+            with suppress(httpx.HTTPError):
+                views = [owners(node) for node in nodes]
+                ports = list(views[0].values())
+                counts = [ports.count(node.port) for node in nodes]
+                is_even = sum(counts) == len(ports) and max(counts) - min(counts) <= 1
+                return is_even and all(view == views[0] for view in views) and views[0]
+            return None
+
+        return soon(agreed)
+
+
+def owners(node):
+    """The port of each task's node, or None if it is not at work."""
+    scrape = node.scrape()
+    ports = {
+        (s.labels["monitor"], s.labels["task"]): int(s.labels["node"].rpartition(":")[2])
+        for s in scrape.series("evald_task_owner")
+    }
+    up = {(s.labels["monitor"], s.labels["task"]): s.value for s in scrape.series("evald_task_up")}
+    return {task: ports[task] if is_up else None for task, is_up in up.items()}
+
+
+def wipe(node):
+    shutil.rmtree(node.folder / "evald-state")
+
+
+def command(node, name, *arguments):
+    node.command()  # writes its config
+    words = [sys.executable, "-m", "evald", name, node.config_path, *arguments]
+    return subprocess.run(words, capture_output=True, text=True, timeout=120)
+
+
+def refusal(node):
+    """What it says as it exits."""
+    before = len(node.log) if node.process else 0
+    assert node.launch().wait(90) == 1
+    return node.log[before:]

@@ -1,0 +1,112 @@
+"""Three nodes and three brokers through every kind of fault, while a backlog is being counted.
+
+python -m tests.cluster.ordeal [ROUNDS] [SHARDS] [SEED]
+"""
+
+import random
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import httpx
+
+from tests.cluster.nodes import SESSION_SECONDS, Nodes, wipe
+from tests.kafka.reading import monitor
+from tests.kafka.running import assert_same_figures, caught_up, soon, total
+from tests.kafka.story import PARTITIONS, WAIT, Gate, Story
+from tests.servers.evald import Evald
+from tests.servers.kafka import three_brokers
+
+_REPLICATED = {
+    "offsets.topic.replication.factor": 3,
+    "transaction.state.log.replication.factor": 3,
+    "transaction.state.log.min.isr": 2,
+}
+_OF_THE_MOMENT = ["evald_label_maturity"]
+_COST = [{"actual": 1, "predicted": 0, "fixed": 15, "per_amount": 1}]
+
+
+class Ordeal:
+    """Each fault is given a node, and returns the seconds until the others had all its tasks."""
+
+    def __init__(self, nodes, brokers, chance):
+        self._nodes, self._brokers, self._chance = nodes, brokers, chance
+        self.faults = [self.kill, self.leave, self.freeze, self.lose_disk, self.kill_a_broker]
+
+    def kill(self, node):
+        return self._away(node, node.kill, node.start)
+
+    def leave(self, node):
+        def stop():
+            assert node.stop() == 0
+
+        return self._away(node, stop, node.start)
+
+    def freeze(self, node):
+        return self._away(node, node.freeze, node.thaw)
+
+    def lose_disk(self, node):
+        return self._away(node, lambda: (node.kill(), wipe(node)), node.start)
+
+    def kill_a_broker(self, _node):
+        broker = self._chance.choice(self._brokers)
+        broker.kill()
+        time.sleep(SESSION_SECONDS)
+        broker.start()
+        return 0
+
+    def _away(self, node, going, coming):
+        started = time.monotonic()
+        going()
+        self._nodes.settled(*(other for other in self._nodes if other is not node))
+        took = time.monotonic() - started
+        coming()
+        return took
+
+
+def go_through(folder, brokers, rounds, shards, seed, ids):
+    """Yields the name and the seconds of each fault, and then checks the result."""
+    chance, story = random.Random(seed), Story(ids, seed, early_share=0.2)
+    topics = [brokers[0].create_topic(count, replicas=len(brokers)) for count in PARTITIONS]
+    windows = ["all", "9d", {"name": "last", "pairs": 500}]
+    watched = monitor(*topics, wait=WAIT, windows=windows, cost=_COST)
+    bootstrap = ",".join(broker.bootstrap for broker in brokers)
+    with Nodes(folder, bootstrap, shards, m=watched) as nodes:
+        ordeal, gate = Ordeal(nodes, brokers, chance), Gate(bootstrap, topics)
+        faults = [fault for _ in range(rounds) for fault in chance.sample(ordeal.faults, 5)]
+        instalments = story.instalments(brokers[0], topics, 3 * len(faults))
+        for node in nodes:
+            node.start()
+        for fault in faults:
+            busy = set(nodes.settled(*nodes).values())
+            next(instalments), next(instalments)
+            gate.move_to_the_end()
+            time.sleep(chance.uniform(0, 1.5))  # so that it falls in the midst of the work
+            yield fault.__name__, fault(chance.choice([n for n in nodes if n.port in busy]))
+        assert total(nodes.all[0].scrape(), "evald_read_events_total") > len(story) / 4
+        list(instalments)
+        gate.remove()
+        with Evald(folder / "single", nodes.config | {"cluster": None}) as single:
+            for node in nodes:
+                story.check(caught_up(node))
+                soon(
+                    lambda n=node: (
+                        assert_same_figures(n.scrape(), caught_up(single), _OF_THE_MOMENT) is None
+                    )
+                )
+                for path in ("history?every=1d", "errors?window=all", "incidents"):
+                    ours, theirs = (httpx.get(f"{e.url}/v1/m/{path}") for e in (node, single))
+                    assert _rounded(ours.raise_for_status()) == _rounded(theirs), path
+
+
+def _rounded(answer):
+    return answer.json(parse_float=lambda text: f"{float(text):.8g}")
+
+
+if __name__ == "__main__":
+    rounds, shards, seed = [*map(int, sys.argv[1:]), *(4, 3, 0)[len(sys.argv) - 1 :]]
+    with TemporaryDirectory() as scratch, three_brokers(Path(scratch), _REPLICATED) as brokers:
+        for name, seconds in go_through(Path(scratch), brokers, rounds, shards, seed, 300_000):
+            print(f"{name}: {seconds:.1f} s", flush=True)
+    print("every node gives the single daemon's figures")

@@ -1,0 +1,175 @@
+"""A cluster's real stages and stores, on logs in memory, a fake clock and faults from a seed.
+
+Tasks run in any order, stall, crash and move among three nodes. Disks are wiped, the owners that
+were replaced go on working, commits fail or go unanswered, and logs are compacted and trimmed.
+"""
+
+import random
+from dataclasses import replace
+from unittest.mock import patch
+
+from evald.cluster import task_store
+from evald.cluster.adoption import hand_over
+from evald.cluster.routing import TaskShare
+from evald.cluster.served import Served
+from evald.cluster.stages import STAGES, Surroundings
+from evald.cluster.task_store import TaskStore
+from evald.cluster.tasks import Topology
+from evald.config.cluster import Clustering
+from evald.decode.columns import Events
+from evald.feed import POSITIONS, Bookmark, Delivery
+from evald.join.align import Aligner
+from evald.kafka.feed.share import WHOLE
+from evald.records import Records
+from evald.state.store import MemoryStore
+from evald.task_logs import UnknownResultError
+from evald.times import SECOND
+from tests.cluster.memory_logs import MemoryLogs
+from tests.simulation.rig import Rig, instant
+from tests.simulation.world import small_bounds
+
+TOPICS = {"predictions": 2, "outcomes": 12, "appeals": 1}  # in the order of the rig's sources
+
+
+class Topics:
+    def __init__(self, drawn, chance):
+        self.chance, self.wall = chance, 0
+        self.decoders = Rig(**drawn.config).decoders
+        self.lanes = {f"{topic}/{p}": [] for topic, count in TOPICS.items() for p in range(count)}
+        for event in drawn.events:
+            topic, count = list(TOPICS.items())[event.source]
+            self.lanes[f"{topic}/{chance.randrange(count)}"].append(event)
+        placed = [(e.at, e.source > 0, name, e) for name, lane in self.lanes.items() for e in lane]
+        self.in_order = [each[-1] for each in sorted(placed, key=lambda each: each[:3])]
+
+    def deliveries(self, share, bookmark, sizes):
+        taken, aligner = dict(bookmark.positions), Aligner(bookmark.clock, bookmark.watermark, 10)
+        own = [name for name in self.lanes if share.has(*_place(name))]
+        for name in own:
+            aligner.add(name, {"predictions" if name.startswith("p") else "outcomes"})
+        read = {name: taken.get(name, 0) for name in own}
+        while True:
+            now = instant(self.wall)
+            for name in own:
+                there = [event for event in self.lanes[name][read[name] :] if event.at <= self.wall]
+                first, read[name] = read[name], read[name] + len(there)
+                values, stamps = [e.message() for e in there], [instant(e.at) for e in there]
+                aligner.offer(name, Records(name, range(first, read[name]), values, stamps), now)
+                aligner.caught_up(name, now)
+            parts = [Events.none(self.decoders[0]._monitor)]
+            for name, records in aligner.release(self.chance.choice(sizes)).items():
+                parts.append(
+                    self.decoders[list(TOPICS).index(_place(name)[0])].decode(records, now)
+                )
+                share.mark(name, parts[-1])
+                taken[name] = int(records.positions[-1]) + 1
+            mark = Bookmark(aligner.clock, dict(taken), aligner.watermark)
+            yield Delivery("test", Events.concatenate(parts), mark)
+
+
+class _Input:
+    def __init__(self, topics, share):
+        self._topics, self._share = topics, share
+
+    def start(self, bookmark):
+        return self._topics.deliveries(self._share, bookmark, [3, 1000])
+
+    def committed(self, bookmark):
+        pass
+
+
+class SimulatedCluster:
+    def __init__(self, seed, drawn, shards):
+        self.chance = random.Random(seed)
+        self.topics = Topics(drawn, self.chance)
+        self.scenario = replace(drawn, events=self.topics.in_order, clock=drawn.clock + 0.5)
+        self.monitor = Rig(**drawn.config).monitor
+        self.topology = Topology("test", Clustering(shards=shards))
+        self.logs = MemoryLogs(self.chance)
+        self.disks = [MemoryStore() for _ in range(3)]
+        self.stages = {}  # by task and node, including those that have been fenced
+
+    def single(self, until):
+        """One daemon that has read the same topics up to then."""
+        rig, self.topics.wall = Rig(**self.scenario.config), until
+        start = Bookmark(rig.pipeline.clock, {}, rig.pipeline.watermark)
+        delivery = next(self.topics.deliveries(WHOLE, start, [10**6]))
+        rig.pipeline.apply(delivery.events, delivery.bookmark.clock)
+        rig.pipeline.keyspace.put(POSITIONS, delivery.bookmark.positions)
+        self.topics.wall = 0
+        return rig
+
+    def adopt(self, until):
+        rig, self.topics.wall = self.single(until).checkpoint(), until
+        self.logs.is_calm = True
+        stores = {task: self._restored(task, MemoryStore()) for task in self.topology.tasks}
+        hand_over(rig.pipeline.keyspace, self.monitor, stores)
+        self.logs.is_calm = False
+        return self
+
+    def run(self):
+        """Returns the monitor as a node with no tasks serves it."""
+        chance, tasks = self.chance, self.topology.tasks
+        with small_bounds(chance), patch.object(task_store, "_PAUSE_SECONDS", 0):
+            while self.topics.wall < self.scenario.clock:
+                leap = chance.choice([1, 20, 70])
+                self.topics.wall = min(self.topics.wall + leap, self.scenario.clock)
+                for task in chance.choices(tasks, k=2 * len(tasks)):
+                    self._meet_fault(task)
+                    self._work(task)
+            self.logs.is_calm, self.stages = True, {}
+            served = Served(self.topology, self.monitor, MemoryStore(), self.logs)
+            for _ in range(2000):
+                for task in [*tasks[1:], tasks[0]]:
+                    self._work(task)
+                self.logs.fetch([served.tail])
+                served.follow()
+                if served.snapshot.clock > instant(self.scenario.clock) - SECOND // 1000:
+                    return served
+        raise AssertionError("the cluster has not caught up")
+
+    def _meet_fault(self, task):
+        node = self.chance.randrange(len(self.disks))
+        fault = self.chance.choices(["none", "move", "wipe", "compact"], [85, 8, 2, 5])[0]
+        if fault == "move":
+            self._start(task, node)
+        elif fault == "wipe":
+            self.disks[node] = MemoryStore()
+            self.stages = {key: stage for key, stage in self.stages.items() if key[1] != node}
+        elif fault == "compact":
+            self.logs.compact(self.topology.state(task))
+
+    def _work(self, task):
+        if not any(own == task for own, _ in self.stages):
+            self._start(task, self.chance.randrange(len(self.disks)))
+        for key, stage in list(self.stages.items()):
+            try:
+                if key[0] == task:
+                    stage.work()
+                    if self.logs.is_calm or self.chance.random() < 0.7:
+                        stage.publish()
+                        stage.checkpoint()
+            except UnknownResultError:
+                del self.stages[key]
+            except task_store.LostRecordsError:
+                assert stage.epoch < self.logs.epochs[task], (
+                    "only a fenced owner may be left behind"
+                )
+                del self.stages[key]
+
+    def _start(self, task, node):
+        store = self._restored(task, self.disks[node])
+        input = _Input(self.topics, TaskShare(task, self.topology, self.monitor))
+        around = Surroundings(task, self.topology, self.monitor, None, store, self.logs, input)
+        stage = STAGES[task.role](around, lambda: self.chance.random() < 0.5 and stage.checkpoint())
+        self.stages[task, node], stage.epoch = stage, self.logs.epochs[task]
+
+    def _restored(self, task, disk):
+        store = TaskStore(task, self.topology, disk, self.logs, self.logs.writer(task))
+        list(store.restore())
+        return store
+
+
+def _place(lane):
+    topic, _, partition = lane.partition("/")
+    return topic, int(partition)

@@ -1,0 +1,73 @@
+"""The logs of a task, on a real broker."""
+
+import random
+from contextlib import closing
+
+import pytest
+
+from evald.config.kafka import Kafka
+from evald.kafka.tasks.pieces import PIECE_BYTES
+from evald.kafka.tasks.reading import KafkaLogReader
+from evald.kafka.tasks.transactions import KafkaLogWriter
+from evald.task_logs import Appended, Cursor, Log, LostRecordsError, UnknownResultError
+from tests.kafka.running import soon
+from tests.servers.kafka import Broker
+
+
+@pytest.fixture(scope="module")
+def broker(tmp_path_factory):
+    properties = {"log.cleaner.backoff.ms": 200}
+    with Broker(tmp_path_factory.mktemp("kafka"), properties) as running:
+        yield running
+
+
+def reach(broker):
+    return Kafka(bootstrap_servers=broker.bootstrap)
+
+
+def read(broker, log):
+    with closing(KafkaLogReader(reach(broker))) as reader:
+        tail, records = reader.open(log, Cursor()), []
+        while not tail.is_at_end:
+            reader.fetch([tail])
+            records += tail.take()
+    return [(record.key, record.value) for record in records]
+
+
+def test_only_the_latest_owner_writes(broker):
+    log = Log(broker.create_topic(), 0)
+    with closing(KafkaLogWriter(reach(broker), log.topic)) as old:
+        old.commit([Appended(log, b"a", b"first")])
+        with closing(KafkaLogWriter(reach(broker), log.topic)) as new:
+            with pytest.raises(UnknownResultError, match="another node has taken the task"):
+                old.commit([Appended(log, b"a", b"fenced")])
+            new.commit([Appended(log, b"a", b"second")])
+    assert read(broker, log) == [(b"a", b"first"), (b"a", b"second")]
+
+
+def test_values_of_any_size_outlast_compaction(broker):
+    settings = {"cleanup_policy": "compact", "segment_ms": 100, "min_cleanable_dirty_ratio": 0}
+    log, chance, state = Log(broker.create_topic(**settings), 0), random.Random(0), {}
+    with closing(KafkaLogWriter(reach(broker), log.topic)) as writer:
+        for _ in range(30):
+            key, size = chance.choice([b"a", b"b", b"c", b"d"]), chance.choice([0, 1, 2, 3.5, None])
+            value = None if size is None else chance.randbytes(int(size * PIECE_BYTES))
+            writer.commit([Appended(log, key, value, len(state.get(key) or b""))])
+            state[key] = value
+
+        def is_compacted():
+            writer.commit([Appended(log, b"roll", b"")])
+            return sum(key != b"roll" for key, _ in read(broker, log)) <= len(state)
+
+        soon(is_compacted)
+    assert dict(read(broker, log)) == state | {b"roll": b""}
+
+
+def test_a_trimmed_log_is_refused_from_before_its_start(broker):
+    log = Log(broker.create_topic(), 0)
+    with closing(KafkaLogWriter(reach(broker), log.topic)) as writer:
+        offsets = writer.commit([Appended(log, b"", b"old"), Appended(log, b"", b"new")])
+    with closing(KafkaLogReader(reach(broker))) as reader:
+        reader.trim(log, offsets[log][1])
+    with pytest.raises(LostRecordsError, match="is needed from offset 0"):
+        read(broker, log)

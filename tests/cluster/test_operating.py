@@ -1,0 +1,166 @@
+"""What an operator does with a cluster, on a real broker."""
+
+import json
+import time
+
+import httpx
+import pytest
+from kafka import TopicPartition
+
+from tests.cluster.nodes import Nodes, command, owners, refusal, wipe
+from tests.kafka.reading import labels, monitor, scores
+from tests.kafka.running import caught_up, clock, fate, readiness, scrape_when, soon, total
+from tests.operating.daemon import post, reload
+from tests.servers.evald import Evald
+
+POSTED = {
+    "predictions": {"http": True},
+    "outcomes": {"http": True},
+    "wait": "30d",
+    "windows": ["all"],
+}
+
+
+def pairs(node, count, name="m"):
+    return scrape_when(node, lambda scrape: total(scrape, "evald_pairs", monitor=name) == count)
+
+
+def test_whole_monitors_are_dealt_out_and_any_node_takes_events_and_answers(kafka, tmp_path):
+    wide = POSTED | {"show_ids": True, "slices": ["country"]}
+    with Nodes(tmp_path, kafka.bootstrap, 1, m=wide, other=POSTED) as nodes:
+        first, second = (node.start() for node in nodes.all[:2])
+        assert set(nodes.settled(first, second).values()) == {first.port, second.port}
+        assert readiness(first) == (200, "ready\n")
+
+        many = [
+            *(made | {"country": "nl"} for made in scores(range(30_000))),
+            {"id": "bad", "score": 7},
+        ]  # several records
+        receipt = post(first, "predictions", many).json()
+        assert (receipt["accepted"], receipt["rejected"], receipt["fates"]) == (30_000, 1, {})
+        assert (
+            post(second, "outcomes", [{"id": 7, "label": 0}, *labels(range(100, 200))]).status_code
+            == 200
+        )
+        for node in (first, second):
+            assert total(pairs(node, 101), "evald_rejected_events_total") == 1
+            [error] = httpx.get(f"{node.url}/v1/m/errors?window=all").json()["errors"]
+            assert error["id"] == "7"
+
+        owner, other = (
+            (first, second) if owners(first)["m", "all"] == first.port else (second, first)
+        )
+        owner.kill()
+        wipe(owner)
+        assert post(other, "outcomes", labels(range(200, 300))).status_code == 200  # with no owner
+        assert total(pairs(other, 201), "evald_waiting_events") == 30_000 - 201
+
+        assert reload(other, monitors={"m": wide | {"slices": []}, "new": POSTED})
+        post(other, "outcomes", labels([300]))
+        pairs(other, 202)
+        soon(lambda: owners(other) == {("m", "all"): other.port, ("new", "all"): other.port})
+        assert not reload(other, monitors={"m": POSTED | {"classes": ["a", "b", "c"]}})
+        assert "its stored state was built with" in other.log
+
+
+def test_idle_shards_hold_up_nothing_and_a_task_without_an_owner_stops_the_clock(kafka, tmp_path):
+    topics = kafka.create_topic(), kafka.create_topic()
+    with Nodes(tmp_path, kafka.bootstrap, 4, m=monitor(*topics, wait="8s")) as nodes:
+        nodes.cluster["session_timeout"] = "60s"
+        first, second = (node.start() for node in nodes.all[:2])
+        nodes.settled(first, second)
+        kafka.produce(topics[0], scores([1, 2]))
+        kafka.produce(topics[1], labels([1]))
+        pairs(first, 1)
+
+        kafka.produce(topics[0], scores([3]))
+        second.kill()
+        kafka.produce(topics[1], labels([3]))
+        soon(lambda: None in owners(first).values())
+        stopped = first.scrape()
+        time.sleep(3)
+        assert clock(first.scrape()) == clock(stopped) < time.time() - 8
+        assert "it has no owner" in readiness(first)[1]
+        assert "Task stopped" in httpx.get(f"{first.url}/page.json").text
+
+        second.start()  # with its disk, so it need not wait for the session to end
+        scrape = caught_up(first)
+        assert [fate(scrape, "predictions", name) for name in ("paired", "unmatched")] == [2, 1]
+
+
+def test_what_would_mislead_is_refused_with_the_way_out(kafka, tmp_path):
+    with Nodes(tmp_path, kafka.bootstrap, 1, m=POSTED) as nodes:
+        first, second, _ = nodes
+        post(first.start(), "predictions", scores(range(10)))
+        scrape_when(first, lambda scrape: total(scrape, "evald_waiting_events") == 10)
+
+        second.config = nodes.config | {"cluster": nodes.cluster | {"shards": 2}}
+        assert "`cluster.shards` is 2, but" in refusal(second)
+        second.config = nodes.config | {"monitors": {"m": POSTED | {"classes": ["a", "b", "c"]}}}
+        assert "`classes` is [a, b, c], but its stored state was built with [0, 1]" in refusal(
+            second
+        )
+        second.config = nodes.config
+        assert "Stop every node first" in command(second, "reset", "m", "--yes").stderr
+        assert "is in its Kafka topics" in command(second, "backup", tmp_path / "copy").stderr
+
+        assert first.stop() == 0
+        first.config = nodes.config | {"cluster": None}
+        assert "is that of a cluster's node" in refusal(first)
+        first.config = nodes.config
+
+        with kafka.admin() as admin:
+            admin.delete_records({TopicPartition(f"{nodes.name}.m.batches", 0): 1})
+        second.start()
+        soon(lambda: "evald reset CONFIG m" in readiness(second)[1])
+        assert "records were deleted before they were read" in readiness(second)[1]
+        assert owners(second) == {("m", "all"): None}
+
+        assert second.stop() == 0
+        assert command(second, "reset", "m", "--yes").returncode == 0
+        post(first.start(), "predictions", scores([1]))  # its copies are of the old topics
+        scrape_when(first, lambda scrape: total(scrape, "evald_waiting_events") == 1)
+
+        assert first.stop() == 0
+        with kafka.admin() as admin:
+            admin.delete_topics([f"{nodes.name}.m.state"])
+            soon(lambda: f"{nodes.name}.m.state" not in admin.list_topics())
+        assert "which had its state, is gone" in refusal(first)
+
+
+def test_a_topic_that_would_forget_is_refused(kafka, tmp_path):
+    with Nodes(tmp_path, kafka.bootstrap, 1, m=POSTED) as nodes:
+        kafka.create_topic(name=f"{nodes.name}.m.batches", retention_ms=86_400_000)
+        assert "--add-config retention.ms=-1" in refusal(nodes.all[0])
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+def test_a_single_daemons_state_becomes_a_clusters(kafka, tmp_path, shards):
+    topics = kafka.create_topic(2), kafka.create_topic(2)
+    with Nodes(tmp_path, kafka.bootstrap, shards, m=monitor(*topics)) as nodes:
+        first, second, _ = nodes
+        kafka.produce(topics[0], scores(range(1000)))
+        kafka.produce(topics[1], labels(range(400)))
+        with Evald(first.folder, nodes.config | {"cluster": None}) as single:
+            pairs(single, 400)
+        assert "with `evald adopt CONFIG`" in refusal(first)
+
+        assert "its nodes may start" in command(first, "adopt").stdout
+        assert "left as it is" in command(first, "adopt").stdout
+        kafka.produce(topics[1], [*labels(range(400, 1000)), {"id": 0, "label": 0}])
+        scrape = caught_up(second.start())
+        assert scrape.value("evald_pairs") == 1000
+        assert total(scrape, "evald_read_events_total") == 2001
+        assert fate(scrape, "outcomes", "correction") == 1
+
+
+def test_a_seed_becomes_a_clusters(kafka, tmp_path):
+    then, file = int(time.time()) - 86_400, tmp_path / "made.jsonl"
+    file.write_text("\n".join(json.dumps(made | {"time": then}) for made in scores(range(50))))
+    seeded = POSTED | {"predictions": {"http": True, "file": str(file)}}
+    with Nodes(tmp_path, kafka.bootstrap, 2, m=seeded) as nodes:
+        first, second, _ = nodes
+        assert "evald adopt --seed" in command(first, "run", "--seed").stderr
+        assert command(first, "adopt", "--seed").returncode == 0
+        post(second.start(), "outcomes", labels(range(50)))
+        pairs(second, 50)

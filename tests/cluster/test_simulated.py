@@ -1,0 +1,34 @@
+from dataclasses import replace
+
+import pytest
+
+from evald.export.pair_report import error_rows
+from tests.cluster.simulated import SimulatedCluster
+from tests.simulation import reference, scenario
+from tests.simulation.rig import Figures
+
+
+def dearest(pipeline):
+    return [error_rows(pipeline.window_errors(window)) for window in pipeline.monitor.windows]
+
+
+def check(seed):
+    drawn = scenario.draw(seed, ids=60)
+    drawn.config["show_ids"] = seed % 4 == 1
+    if seed % 2:  # dozens of events in each instant
+        drawn.events = [replace(event, at=-(-event.at // 25) * 25) for event in drawn.events]
+        drawn.clock += 25
+    cluster = SimulatedCluster(seed, drawn, shards=[2, 3, 1, 4, 2][seed % 5])
+    single = cluster.single(cluster.scenario.clock)
+    is_adopted = seed % 6 == 0
+    served = (cluster.adopt(until=200.5) if is_adopted else cluster).run()
+
+    figures = Figures.of(served.snapshot)
+    assert figures == pytest.approx(single.figures(), rel=1e-6, abs=1e-4)
+    reference.check(figures, cluster.scenario, with_rates=False)
+    assert dearest(served.pipeline()) == dearest(single.pipeline)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_sharded_equals_single_through_crashes_moves_and_ties(seed):
+    check(seed)
