@@ -59,6 +59,19 @@ services:
       traffic: {condition: service_healthy}
     stop_grace_period: 1m
 
+  # With --profile cluster: three nodes that watch the same traffic, as the monitor `sharded`.
+  node:
+    <<: *evald
+    profiles: [cluster]
+    deploy: {replicas: 3}
+    ports: ["127.0.0.1:9861-9863:9853"]
+    volumes:
+      - ./cluster.yaml:/etc/evald/evald.yaml:ro
+      - /var/lib/evald
+    depends_on:
+      traffic: {condition: service_healthy}
+    stop_grace_period: 1m
+
   prometheus:
     image: prom/prometheus:v3.5.0
     ports: ["127.0.0.1:9090:9090"]

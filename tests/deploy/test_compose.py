@@ -14,9 +14,8 @@ from tests.servers.programs import HOST, free_port
 @pytest.fixture(scope="module")
 def services():
     stack = DEPLOY / "compose/compose.yaml"
-    return json.loads(output_of("docker-compose", "-f", stack, "config", "--format=json"))[
-        "services"
-    ]
+    arguments = ["-f", stack, "--profile=cluster", "config", "--format=json"]
+    return json.loads(output_of("docker-compose", *arguments))["services"]
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +52,22 @@ def test_the_image_finds_its_config_and_keeps_its_state_in_a_volume(services, co
     path = run.make_context(command, arguments).params["config"]
     assert Path(mounts(services["evald"])[str(path)]["source"]) == DEPLOY / "compose/evald.yaml"
     assert mounts(services["evald"])[str(config.state_dir.parent)]["type"] == "volume"
+
+
+def test_the_profile_runs_three_nodes_on_the_demos_traffic_and_prometheus_finds_them(
+    services, config
+):
+    node, clustered = services["node"], load_config(DEPLOY / "compose/cluster.yaml")
+    clustered.check_runnable()
+    assert (node["profiles"], node["deploy"]["replicas"]) == (["cluster"], 3)
+    assert clustered.monitors == {"sharded": config.monitors["shuttle"]}
+    assert clustered.clustered[0].bootstrap_servers == config.kafka.bootstrap_servers
+    assert mounts(node)["/etc/evald/evald.yaml"]["source"] == str(DEPLOY / "compose/cluster.yaml")
+    assert "source" not in mounts(node)[str(clustered.state_dir.parent)], "nodes share no disk"
+    [job] = read_yaml("prometheus/prometheus.yml")["scrape_configs"]
+    assert job["dns_sd_configs"] == [
+        {"names": ["node"], "type": "A", "port": clustered.listen.port}
+    ]
 
 
 def test_prometheus_accepts_its_config_and_scrapes_evald(config):

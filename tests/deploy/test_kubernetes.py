@@ -78,3 +78,22 @@ def test_the_overlay_in_the_docs_replaces_the_image_and_the_config(tmp_path):
     assert objects["ConfigMap"]["data"] == {"evald.yaml": "mine"}
     [container] = objects["Deployment"]["spec"]["template"]["spec"]["containers"]
     assert container["image"] == "registry.example.com/evald:0.1.0"
+
+
+def test_the_cluster_overlay_gives_each_of_three_nodes_a_disk_behind_the_one_service(pod):
+    objects = build(DEPLOY / "kubernetes-cluster")
+    assert objects.keys().isdisjoint({"Deployment", "PersistentVolumeClaim"})
+    nodes = objects["StatefulSet"]["spec"]
+    own = nodes["template"]["spec"]
+    assert (nodes["replicas"], nodes["serviceName"]) == (3, objects["Service"]["metadata"]["name"])
+    assert objects["Service"]["spec"]["selector"] == nodes["selector"]["matchLabels"]
+    assert own["containers"] == pod["spec"]["containers"]
+
+    claimed = [claim["metadata"]["name"] for claim in nodes["volumeClaimTemplates"]]
+    mounted = [mount["name"] for mount in own["containers"][0]["volumeMounts"]]
+    assert sorted(claimed + [volume["name"] for volume in own["volumes"]]) == sorted(mounted)
+    assert own["volumes"][0]["configMap"]["name"] == objects["ConfigMap"]["metadata"]["name"]
+    path = DEPLOY / "kubernetes-cluster/evald.yaml"
+    assert objects["ConfigMap"]["data"] == {path.name: path.read_text()}
+    (config := load_config(path)).check_runnable()
+    assert config.cluster.shards == 1
