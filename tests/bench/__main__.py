@@ -17,6 +17,7 @@ from tests.bench import (
     state_growth,
     waiting,
 )
+from tests.bench.cluster import cluster, idle_cluster
 from tests.bench.flink.race import race
 
 BENCHMARKS = {
@@ -36,6 +37,8 @@ BENCHMARKS = {
     "window_length": state_growth.window_length,
     "slices": state_growth.slices,
     "steady": state_growth.steady,
+    "cluster": cluster,
+    "idle_cluster": idle_cluster,
     "waiting": waiting.waiting,
 }
 

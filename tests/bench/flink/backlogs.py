@@ -31,15 +31,14 @@ class Backlog:
     has_shadow: bool = False
     producer: dict = field(default_factory=dict)
 
-    def fill(self, broker):
-        """Returns the two topics, and the true cost."""
+    def fill(self, broker, topics):
+        """Returns the true cost."""
         chance = np.random.default_rng(0)
         fraud, scores, amounts = traffic.draw(self.pairs, chance)
         ids = _uuids(self.pairs, chance)
         lag, labelled = LABEL_LAG, np.arange(self.pairs)
         if self.are_labels_late:
             lag, labelled = self.pairs, chance.permutation(self.pairs)
-        topics = broker.create_topic(PARTITIONS), broker.create_topic(PARTITIONS)
         start = int(time.time() * 1000) - STEP_MS * (self.pairs + lag)
         predictions = self._predictions(ids, scores.tolist(), amounts.tolist(), chance)
         outcomes = (
@@ -57,7 +56,7 @@ class Backlog:
                     producer.flush()
             producer.flush()
         flagged = scores >= 0.5
-        return topics, 5 * (~fraud & flagged).sum() + (15 + amounts[fraud & ~flagged]).sum()
+        return 5 * (~fraud & flagged).sum() + (15 + amounts[fraud & ~flagged]).sum()
 
     def _predictions(self, ids, scores, amounts, chance):
         versions = (chance.integers(self.versions, size=self.pairs) + 1).tolist()

@@ -20,7 +20,7 @@ from urllib.request import urlopen
 import psutil
 
 from tests.bench import traffic
-from tests.bench.flink.backlogs import BACKLOGS, SHADOW
+from tests.bench.flink.backlogs import BACKLOGS, PARTITIONS, SHADOW
 from tests.bench.measure import EVALD, RUNS
 from tests.servers.kafka import Broker, jars
 from tests.servers.programs import HOST, free_port, require
@@ -69,7 +69,8 @@ def race(folder, names=tuple(BACKLOGS), runs=RUNS):
     for name in names:
         backlog = BACKLOGS[name]
         with TemporaryDirectory(dir=folder) as logs, Broker(Path(logs)) as broker:
-            topics, cost = backlog.fill(broker)
+            topics = broker.create_topic(PARTITIONS), broker.create_topic(PARTITIONS)
+            cost = backlog.fill(broker, topics)
             turns = [
                 [_timed(kind, backlog, broker, topics, cost) for kind in (EvaldRun, FlinkRun)]
                 for _ in range(runs)
