@@ -47,7 +47,7 @@ def idle_cluster(folder):
         before = sum(map(cpu_seconds, nodes))
         time.sleep(30)
         share, size = (sum(map(cpu_seconds, nodes)) - before) / 30, sum(map(resident_mb, nodes))
-    yield f"{IDLE_MONITORS} idle monitors on three nodes: {share:.0%} of a core and {size:.0f} MB in all"
+    yield f"{IDLE_MONITORS} idle monitors on three nodes: {share:.0%} of a core, {size:.0f} MB"
 
 
 def _sharded(folder, broker, shards, whole):

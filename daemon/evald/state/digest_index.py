@@ -22,10 +22,11 @@ _MULTIPLIERS = [np.uint64(secrets.randbits(64) | 1) for _ in "lh"]
 
 
 class DigestIndex:
-    def __init__(self) -> None:
+    def __init__(self, capacity: int = 0) -> None:
+        """That is 0 or a power of two. It grows as needed."""
         self._count = 0
-        self._digests = np.empty(0, "V16")
-        self._cells = np.empty(0, np.int32)  # at most half are taken; probing is linear
+        self._digests = np.empty(capacity, "V16")
+        self._cells = np.full(2 * capacity, _FREE, np.int32)  # probing is linear
 
     def __len__(self) -> int:
         return self._count
@@ -68,7 +69,7 @@ class DigestIndex:
 
     def _grow(self, count: int) -> None:
         held = self.digests
-        self._digests = np.empty(2 << count.bit_length(), "V16")
+        self._digests = np.empty(1 << count.bit_length(), "V16")
         self._digests[: len(held)] = held
         self._cells = np.full(2 * self.capacity, _FREE, np.int32)
         slots, cells = np.arange(len(held), dtype=np.int32), self._first_cells(held)

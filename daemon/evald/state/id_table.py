@@ -119,7 +119,9 @@ class IdTable:
         self._ids.store.load(map(self._keyed, _chunks(slots, _KEYS_AT_ONCE)), len(slots))
         for number in range(self._logged):
             self._log.delete(f"{number:08d}")
-        self._forget()
+        # A busy table would only fault as many pages in again.
+        is_busy = self.size_bytes > self._log.staged.cache_bytes // 2
+        self._forget(self._values if is_busy else None)
 
     def _replay(self, groups: list[tuple[int, bytes, bytes]]) -> None:
         for size, digests, packed in groups:
@@ -130,13 +132,13 @@ class IdTable:
             self._is_unsaved[slots] = self._has_news = False
             self._count_logged(len(slots), size)
 
-    def _forget(self) -> None:
-        self._index = DigestIndex()
-        self._values = np.zeros((0, self._width), np.uint8)
-        self._flat = memoryview(b"")
-        self._sizes = np.zeros(0, np.int32)
-        self._is_unsaved = np.zeros(0, bool)
-        self._is_stored = np.zeros(0, bool)  # else its going needs no deletion
+    def _forget(self, room: Bytes | None = None) -> None:
+        self._values = np.zeros((0, self._width), np.uint8) if room is None else room
+        self._flat = self._values.reshape(-1).data
+        self._index = DigestIndex(capacity := len(self._values))
+        self._sizes = np.zeros(capacity, np.int32)
+        self._is_unsaved = np.zeros(capacity, bool)
+        self._is_stored = np.zeros(capacity, bool)  # else its going needs no deletion
         self._long: dict[int, bytes] = {}
         self._has_news = False
         self._logged = 0

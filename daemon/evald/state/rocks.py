@@ -202,7 +202,8 @@ def _fill(target: rocksdict.WriteBatch | rocksdict.SstFileWriter, run: Run) -> N
 
 def _options(create: bool) -> rocksdict.Options:
     table = rocksdict.BlockBasedOptions()
-    table.set_bloom_filter(10, False)  # most look-ups are for an id that is not there
+    # Most look-ups are for an id that is not there. This filter errs for 1 in 500, in each file.
+    table.set_bloom_filter(14, False)
     table.set_index_block_restart_interval(16)  # indexes stay in memory, and keys share a prefix
     table.set_block_cache(rocksdict.Cache(32 * 2**20))
     options = rocksdict.Options(raw_mode=True)
@@ -214,6 +215,7 @@ def _options(create: bool) -> rocksdict.Options:
     options.set_compression_type(rocksdict.DBCompressionType.lz4())
     # The default mode drops everything after a damaged record, without an error.
     options.set_wal_recovery_mode(rocksdict.DBRecoveryMode.tolerate_corrupted_tail_records())
+    options.set_level_zero_file_num_compaction_trigger(8)  # rewriting costs more than asking
     options.set_keep_log_file_num(2)
     options.set_max_log_file_size(4 * 2**20)
     return options

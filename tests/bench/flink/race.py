@@ -7,6 +7,7 @@ It needs a JDK. docs/performance.md says what the Flink job leaves out.
 
 import argparse
 import json
+import os
 import re
 import subprocess
 import time
@@ -71,6 +72,7 @@ def race(folder, names=tuple(BACKLOGS), runs=RUNS):
         with TemporaryDirectory(dir=folder) as logs, Broker(Path(logs)) as broker:
             topics = broker.create_topic(PARTITIONS), broker.create_topic(PARTITIONS)
             cost = backlog.fill(broker, topics)
+            os.sync()  # or whoever ran first would wait for the disk
             turns = [
                 [_timed(kind, backlog, broker, topics, cost) for kind in (EvaldRun, FlinkRun)]
                 for _ in range(runs)
