@@ -69,8 +69,8 @@ def _allow_open_files() -> None:
 
 
 def _read(reader: MonitorReader, outbox: Queue[bytes]) -> None:
-    for delivery in reader.deliveries():
-        outbox.put(pack(delivery))
+    for packed in map(pack, reader.deliveries()):
+        outbox.put(packed)
 
 
 def _send(outbox: Queue[bytes], pipe: socket.socket) -> None:

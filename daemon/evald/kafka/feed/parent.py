@@ -1,7 +1,6 @@
 """The daemon's end of the feed: it starts the child, takes its deliveries and replaces it."""
 
 import logging
-import os
 import signal
 import socket
 import subprocess
@@ -96,8 +95,6 @@ class KafkaFeed:
             self._child = subprocess.Popen(
                 [sys.executable, "-P", "-m", f"{__package__}.child", str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
-                # glibc would keep a heap for each of many threads, at its greatest size.
-                env={"MALLOC_ARENA_MAX": "1", **os.environ},
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # out of the reach of Ctrl-C
             )

@@ -68,10 +68,11 @@ class MonitorReader:
             moved = self._read()
             released, gaps, bookmark = self._lanes.release()
             events = yield from self._decode_patiently(released)
-            self._bookmark = bookmark
+            self._bookmark, count = bookmark, sum(map(len, released.values()))
+            del released  # hundreds of readers may be waiting to deliver
             yield self._delivery(events, gaps, self._kafka_problem)
+            del events
 
-            count = sum(map(len, released.values()))
             if self._kafka_problem:
                 time.sleep(_RETRY_SECONDS)
             elif self._failing_since is not None and not count:
