@@ -32,6 +32,7 @@ def small_bounds(chance):
     """So that a few events meet what otherwise takes millions."""
     with (
         patch.object(join, "STRIDE", chance.choice([3, 20, 20_000])),
+        patch.object(join, "_READ_AHEAD_AFTER", chance.choice([1, 2000])),
         patch.object(plain, "LEAST_STEPS", chance.choice([1, 24])),
         patch.object(id_table, "MOST_LOGGED", chance.choice([1, 3, 100])),
     ):

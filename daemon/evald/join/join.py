@@ -28,6 +28,7 @@ from evald.times import NO_TIME
 STRIDE = 20_000
 MOST_PUT_OFF = 64  # each checkpoint writes them all
 
+_READ_AHEAD_AFTER, _READ_AHEAD = 2_000, 400_000  # deadlines
 _WORTH_A_SPILL_BYTES = 32_000
 _FOR_EVER = 2**61
 
@@ -146,6 +147,7 @@ class Join:
         self._start_waits(predictions, outcomes)
         due = self._due(min(until + 1, self.watermark), STRIDE + len(predictions) + len(outcomes))
         self._queue.drop(len(due))
+        self._read_ahead(due)
         # A shortened `wait` or a lagging watermark leaves deadlines in the past: they fall now.
         deadlines = np.maximum(due["arrival"] + self._wait, self.reached)
         self.reached = until
@@ -159,6 +161,15 @@ class Join:
         is_gone = (steps.kinds == EXPIRE) & (self._entries.sizes(slots) == 0)
         self._ids.release(steps.ids[is_gone].tolist())
         return changes
+
+    def _read_ahead(self, due: Rows) -> None:
+        """Ids that fall due together went to disk together, so many share each block there."""
+        if len(due) >= _READ_AHEAD_AFTER:
+            held = len(self._entries)
+            self._entries.slots(np.ascontiguousarray(due["id"]))
+            if len(self._entries) - held >= _READ_AHEAD_AFTER:
+                coming = self._queue.peek(-NO_TIME, _READ_AHEAD)
+                self._entries.slots(np.ascontiguousarray(coming["id"]))
 
     def _due(self, clock: int, most: int) -> Rows:
         return self._queue.peek(clock - self._wait, most)

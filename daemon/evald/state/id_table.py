@@ -50,6 +50,10 @@ class IdTable:
         self._log.staged[self._log.prefix + b"%08d" % self._logged] = logged
         self._logged += 1
 
+    def __len__(self) -> int:
+        """How many ids are in memory."""
+        return len(self._index)
+
     def slots(self, digests: Digests) -> Places:
         """Where each is in memory, until the next checkpoint."""
         known = len(self._index)
@@ -97,6 +101,7 @@ class IdTable:
             return
         slots = np.flatnonzero(self._is_unsaved[: len(self._index)])
         self._is_unsaved[slots] = self._has_news = False
+        self._is_logged[slots] = True
         for chunk in _chunks(slots, _LOGGED_AT_ONCE):
             groups = []
             for size, places, values in self._by_size(chunk):
@@ -114,7 +119,8 @@ class IdTable:
         if self._has_news:
             return
         count = len(self._index)
-        slots = np.flatnonzero((self._sizes[:count] > 0) | self._is_stored[:count])
+        is_anywhere = (self._sizes[:count] > 0) | self._is_stored[:count]
+        slots = np.flatnonzero(is_anywhere & self._is_logged[:count])
         slots = slots[_in_order(self._index.digests.take(slots))]
         self._ids.store.load(map(self._keyed, _chunks(slots, _KEYS_AT_ONCE)), len(slots))
         for number in range(self._logged):
@@ -128,7 +134,7 @@ class IdTable:
             slots = self._slots_of(np.frombuffer(digests, "V16"))
             values = np.frombuffer(lz4.block.decompress(packed), np.uint8)
             self.write(slots, values.reshape(len(slots), size))
-            self._is_stored[slots] = True  # it may be
+            self._is_logged[slots] = self._is_stored[slots] = True  # it may be stored
             self._is_unsaved[slots] = self._has_news = False
             self._count_logged(len(slots), size)
 
@@ -138,6 +144,7 @@ class IdTable:
         self._index = DigestIndex(capacity := len(self._values))
         self._sizes = np.zeros(capacity, np.int32)
         self._is_unsaved = np.zeros(capacity, bool)
+        self._is_logged = np.zeros(capacity, bool)
         self._is_stored = np.zeros(capacity, bool)  # else its going needs no deletion
         self._long: dict[int, bytes] = {}
         self._has_news = False
@@ -150,10 +157,8 @@ class IdTable:
     def _slots_of(self, digests: Digests) -> Places:
         known, slots = len(self._index), self._index.of(digests)
         if (capacity := self._index.capacity) > len(self._sizes):
-            self._values, self._sizes, self._is_unsaved, self._is_stored = (
-                _lengthened(column[:known], capacity)
-                for column in (self._values, self._sizes, self._is_unsaved, self._is_stored)
-            )
+            for name in ("_values", "_sizes", "_is_unsaved", "_is_logged", "_is_stored"):
+                setattr(self, name, _lengthened(getattr(self, name)[:known], capacity))
             self._flat = self._values.reshape(-1).data
         return slots
 
