@@ -38,12 +38,10 @@ def test_whole_monitors_are_dealt_out_and_any_node_takes_events_and_answers(kafk
         ]  # several records
         receipt = post(first, "predictions", many).json()
         assert (receipt["accepted"], receipt["rejected"], receipt["fates"]) == (30_000, 1, {})
-        assert (
-            post(second, "outcomes", [{"id": 7, "label": 0}, *labels(range(100, 200))]).status_code
-            == 200
-        )
+        kafka.produce(f"{nodes.name}.m.posted", ["not from a node"])
+        post(second, "outcomes", [{"id": 7, "label": 0}, *labels(range(100, 200))])
         for node in (first, second):
-            assert total(pairs(node, 101), "evald_rejected_events_total") == 1
+            assert total(pairs(node, 101), "evald_rejected_events_total") == 2
             [error] = httpx.get(f"{node.url}/v1/m/errors?window=all").json()["errors"]
             assert error["id"] == "7"
 

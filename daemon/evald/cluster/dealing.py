@@ -28,7 +28,9 @@ _COPY_KEPT_SECONDS = 3600  # a task that is back by then reads only the tail of 
 
 
 class Dealer(threading.Thread):
-    def __init__(self, config: Config, store: Store) -> None:
+    """It inherits the workers of the one `before` it that have yet to end."""
+
+    def __init__(self, config: Config, store: Store, before: "Dealer | None") -> None:
         super().__init__(name="tasks", daemon=True)
         self._config, self._store = config, store
         self._kafka, self._cluster = config.clustered
@@ -38,7 +40,7 @@ class Dealer(threading.Thread):
         # A static member that comes back with other topics would cause no rebalance.
         self._member = f"{_node_id(store)}-{crc32(repr(sorted(self._tasks)).encode()):08x}"
         self._node = f"{socket.gethostname()}:{config.listen.port}"
-        self._workers: dict[Task, Worker] = {}
+        self._workers: dict[Task, Worker] = before._workers if before else {}
         self._had_at = dict.fromkeys(self._logs, time.monotonic())
         self._membership: Membership | None = None
         self._stopping = threading.Event()

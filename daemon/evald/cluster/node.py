@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 
+from evald.clock import wall_clock
 from evald.cluster.dealing import Dealer
 from evald.cluster.posting import Poster
 from evald.cluster.preflight import prepare_topics
@@ -56,6 +57,7 @@ class Node:
         self.stopping = False
         self.is_config_refused = False
         self._roll = Roll()
+        self._dealer: Dealer | None = None
         self._are_topics_ready = False
         self._problem: str | None = "connecting to Kafka"
         self._open(config)
@@ -83,6 +85,8 @@ class Node:
                 pause = max(_FOLLOW_SECONDS, (time.thread_time() - used) / _MOST_TIME_IN_FOLLOWING)
                 if self.queries.are_due:
                     self.queries.take_turn(self._state, self._prepare_for_queries)
+                if not self._is_at_work:
+                    self.inbox.turn_away_overdue(wall_clock(), self.inbox.monitors)
                 between_turns()
                 if self._problem or not self._behind():
                     self._woken.wait(_FOLLOW_SECONDS if self.queries else min(pause, 2))
@@ -100,16 +104,15 @@ class Node:
             name: Served(Topology(name, cluster), monitor, self._store, self._reader)
             for name, monitor in config.monitors.items()
         }
-        self._dealer: Dealer | None = None
         self._poster = Poster(config, self.inbox)
-        self._poster.start()
+        self._is_at_work = False
 
     def _close(self) -> None:
         self._poster.stopping = True
         self.inbox.wake()
-        if self._dealer:
+        if self._dealer and self._is_at_work:
             self._dealer.stop()
-        self._poster.join(_LAST_POST_SECONDS)
+            self._poster.join(_LAST_POST_SECONDS)
         self._reader.close()
 
     def _follow(self) -> None:
@@ -128,9 +131,9 @@ class Node:
         for served in self._served.values():
             served.follow()
         self._listen()
-        if self._dealer is None and all(s.is_whole or s.is_lost for s in self._served.values()):
+        if not self._is_at_work and all(s.is_whole or s.is_lost for s in self._served.values()):
             self._begin_work()
-        if self._dealer and not self._dealer.is_alive():
+        if self._is_at_work and self._dealer and not self._dealer.is_alive():
             raise EvaldError("the thread that deals out this node's tasks has failed")
 
     def _listen(self) -> None:
@@ -152,8 +155,9 @@ class Node:
                     "cluster has none. Give it to the cluster with `evald adopt CONFIG`, or start "
                     "afresh with another `state_dir`."
                 )
-        self._dealer = Dealer(self.config, self._store)
+        self._dealer, self._is_at_work = Dealer(self.config, self._store, self._dealer), True
         self._dealer.start()
+        self._poster.start()  # no sooner, or a config that is refused could leave events behind
 
     def _behind(self) -> list[str]:
         return [name for name, s in self._served.items() if not s.is_whole and s.is_readable]

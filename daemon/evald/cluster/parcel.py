@@ -22,7 +22,7 @@ Table = dict[str, NDArray[Any]]
 
 
 class ForeignParcelError(EvaldError):
-    pass
+    """Its writer's config gave it another meaning."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Parcel:
         """While an edit is rolled out, its writer may have had other `slices`."""
         version, meaning, dimensions, fields = codec.unpack(packed)
         if version > FORMAT:
-            raise ForeignParcelError("a newer evald has written to its logs: upgrade this node")
+            raise EvaldError("a newer evald has written to its logs: upgrade this node")
         if meaning != meaning_digest(monitor):
             raise ForeignParcelError(
                 "a node with other classes or decisions has written to its logs. Give every node "

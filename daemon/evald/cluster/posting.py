@@ -3,11 +3,12 @@
 import threading
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
 from evald.cluster.contents import events_in, events_parcel
-from evald.cluster.parcel import Parcel
+from evald.cluster.parcel import ForeignParcelError, Parcel
 from evald.cluster.tasks import Topology
 from evald.config.monitor import Monitor
 from evald.config.root import Config
@@ -17,9 +18,11 @@ from evald.kafka.sending import Message, TopicWriter
 from evald.kafka.tasks.pieces import PIECE_BYTES
 from evald.records import Records
 from evald.service.inbox import Inbox, StoppedError, Submission
+from evald.snapshot import Rejection
 from evald.times import NO_TIME
 
 _WAIT_SECONDS = 0.5
+_FOREIGN = "the record was not written by a node with this monitor's classes and decisions"
 
 
 class Poster(threading.Thread):
@@ -80,10 +83,18 @@ class PostedDecoder:
 
     def decode(self, records: Records, now: int) -> Events:
         assert records.arrivals is not None
-        parcels = []
-        for packed, arrival in zip(records.values, records.arrivals, strict=True):
-            assert isinstance(packed, bytes)
-            parcels.append(parcel := Parcel.unpack(packed, self._monitor))
+        parcels, rejections = [], []
+        for offset, packed, arrival in zip(
+            records.positions, records.values, records.arrivals, strict=True
+        ):
+            try:
+                parcel = Parcel.unpack(cast(bytes, packed), self._monitor)
+            except (ForeignParcelError, ValueError, TypeError, KeyError):
+                place = records.origin, int(offset), None, int(arrival)
+                rejections.append(Rejection("predictions", "malformed", _FOREIGN, *place))
+                continue
             for table in parcel.tables.values():
                 table["now"][:] = arrival
-        return events_in(Parcel.merged(parcels, now, now), self._monitor)[0]
+            parcels.append(parcel)
+        events, _ = events_in(Parcel.merged(parcels, now, now), self._monitor)
+        return replace(events, rejections=events.rejections + rejections)

@@ -70,7 +70,7 @@ def task_report(
                 lags[labels] += int(value)
             elif not value:
                 are_sources_up = False
-        if task.reads_input and (problems or not status.health):
+        if task.reads_input and (status.problem or not status.is_up):
             has_every_lag = False  # a part of the lag would read as good news
     samples.append(SOURCE_UP.sample(are_sources_up))
     samples += [CONSUMER_LAG.sample(lag, *labels) for labels, lag in lags.items() if has_every_lag]

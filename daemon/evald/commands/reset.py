@@ -30,6 +30,5 @@ def reset(config: Path, monitor: str, yes: bool) -> None:
             from evald.cluster.adoption import start_afresh
 
             start_afresh(settings, store, monitor)
-        else:
-            store.erase(keyspace.prefix)
+        keyspace.erase()
     click.echo(f"{monitor} will start afresh, from the oldest records that its topics still have.")
