@@ -7,6 +7,7 @@ were replaced go on working, commits fail or go unanswered, and logs are compact
 import random
 from dataclasses import replace
 from unittest.mock import patch
+from zlib import crc32
 
 from evald.cluster import task_store
 from evald.cluster.adoption import hand_over
@@ -34,11 +35,11 @@ TOPICS = {"predictions": 2, "outcomes": 12, "appeals": 1}  # in the order of the
 class Topics:
     def __init__(self, drawn, chance):
         self.chance, self.wall = chance, 0
-        self.decoders = Rig(**drawn.config).decoders
+        self._rig = Rig(**drawn.config)
         self.lanes = {f"{topic}/{p}": [] for topic, count in TOPICS.items() for p in range(count)}
-        for event in drawn.events:
+        for number, event in enumerate(drawn.events):
             topic, count = list(TOPICS.items())[event.source]
-            self.lanes[f"{topic}/{chance.randrange(count)}"].append(event)
+            self.lanes[f"{topic}/{crc32(b'%d' % number) % count}"].append(event)
         placed = [(e.at, e.source > 0, name, e) for name, lane in self.lanes.items() for e in lane]
         self.in_order = [each[-1] for each in sorted(placed, key=lambda each: each[:3])]
 
@@ -56,10 +57,10 @@ class Topics:
                 values, stamps = [e.message() for e in there], [instant(e.at) for e in there]
                 aligner.offer(name, Records(name, range(first, read[name]), values, stamps), now)
                 aligner.caught_up(name, now)
-            parts = [Events.none(self.decoders[0]._monitor)]
+            parts = [Events.none(self._rig.monitor)]
             for name, records in aligner.release(self.chance.choice(sizes)).items():
                 parts.append(
-                    self.decoders[list(TOPICS).index(_place(name)[0])].decode(records, now)
+                    self._rig.decoders[list(TOPICS).index(_place(name)[0])].decode(records, now)
                 )
                 share.mark(name, parts[-1])
                 taken[name] = int(records.positions[-1]) + 1
@@ -107,16 +108,20 @@ class SimulatedCluster:
         self.logs.is_calm = False
         return self
 
-    def run(self):
-        """Returns the monitor as a node with no tasks serves it."""
+    def struggle(self, until):
         chance, tasks = self.chance, self.topology.tasks
         with small_bounds(chance), patch.object(task_store, "_PAUSE_SECONDS", 0):
-            while self.topics.wall < self.scenario.clock:
-                leap = chance.choice([1, 20, 70])
-                self.topics.wall = min(self.topics.wall + leap, self.scenario.clock)
+            while self.topics.wall < until:
+                self.topics.wall = min(self.topics.wall + chance.choice([1, 20, 70]), until)
                 for task in chance.choices(tasks, k=2 * len(tasks)):
                     self._meet_fault(task)
                     self._work(task)
+
+    def run(self):
+        """Returns the monitor as a node with no tasks serves it."""
+        tasks = self.topology.tasks
+        self.struggle(until=self.scenario.clock)
+        with small_bounds(self.chance):
             self.logs.is_calm, self.stages = True, {}
             served = Served(self.topology, self.monitor, MemoryStore(), self.logs)
             for _ in range(2000):

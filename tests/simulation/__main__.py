@@ -2,12 +2,14 @@
 
 import argparse
 import traceback
+from functools import partial
 from multiprocessing import Pool
 
-from tests.simulation.world import simulate
+from tests.cluster import test_simulated
+from tests.simulation import world
 
 
-def failure(seed):
+def failure(simulate, seed):
     try:
         simulate(seed)
     except Exception:
@@ -19,11 +21,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=10_000)
     parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--cluster", action="store_true")
     options = parser.parse_args()
-    failed = 0
+    run, failed = partial(failure, (test_simulated if options.cluster else world).simulate), 0
     with Pool() as pool:
         seeds = range(options.first, options.first + options.seeds)
-        for report in filter(None, pool.imap_unordered(failure, seeds, chunksize=10)):
+        for report in filter(None, pool.imap_unordered(run, seeds, chunksize=10)):
             print(report, flush=True)
             failed += 1
     print(f"{options.seeds - failed} passed, {failed} failed")

@@ -15,6 +15,7 @@ from evald.service.monitoring import Monitoring
 from evald.state.keyspace import Keyspace
 from evald.state.rocks import RocksStore
 from evald.state.store import FORMAT
+from tests.cluster import released as released_cluster
 from tests.simulation.rig import Figures, Rig, appeal, instant, outcome, prediction
 
 FOLDERS = Path(__file__).with_name("folders")
@@ -123,3 +124,4 @@ def write(folder):
 if __name__ == "__main__":
     (folder := FOLDERS / f"format-{FORMAT}").mkdir(parents=True)
     write(folder)
+    released_cluster.write(folder)

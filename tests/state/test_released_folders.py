@@ -13,7 +13,7 @@ from evald.state.keyspace import Keyspace
 from evald.state.rocks import RocksStore
 from evald.state.store import FORMAT, MemoryStore
 from tests.simulation.rig import outcome, prediction
-from tests.state.released import END, FOLDERS, MONITORS, POSITIONS, SAVED, Run, write
+from tests.state.released import END, FOLDERS, MONITORS, POSITIONS, SAVED, Run
 
 LEARNED = tuple(
     f"evald_{start}"
@@ -35,9 +35,6 @@ LEARNED = tuple(
 def unpack(number, place):
     """Returns the figures that were shown when it was saved."""
     folder = FOLDERS / f"format-{number}"
-    if number == FORMAT and not folder.exists():  # it is kept from its release on
-        (folder := place / "unreleased").mkdir()
-        write(folder)
     with tarfile.open(folder / "state.tar.gz") as archive:
         archive.extractall(place, filter="data")
     return json.loads((folder / "figures.json").read_text())

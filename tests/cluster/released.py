@@ -1,0 +1,37 @@
+"""A cluster's logs in mid-run, with the events behind them. Every later version must take them."""
+
+import lzma
+from dataclasses import astuple
+
+from evald.state import codec
+from evald.task_logs import Log
+from tests.cluster.simulated import SimulatedCluster
+from tests.simulation import scenario
+from tests.simulation.rig import Event
+
+SAVED = 300.5
+
+
+def write(folder):
+    for shards in (1, 2):
+        drawn = scenario.draw(shards, ids=60)
+        drawn.config["show_ids"] = True
+        cluster = SimulatedCluster(0, drawn, shards)
+        cluster.struggle(until=SAVED)
+        logs = cluster.logs
+        for task in cluster.topology.tasks:
+            logs.compact(cluster.topology.state(task))
+        kept = [[log, logs.starts[log], records] for log, records in logs.records.items()]
+        story = [drawn.config, list(map(astuple, drawn.events)), drawn.clock]
+        packed = lzma.compress(codec.pack([shards, story, kept]))
+        (folder / f"cluster-{shards}.msgpack.xz").write_bytes(packed)
+
+
+def load(path):
+    shards, (config, events, clock), kept = codec.unpack(lzma.decompress(path.read_bytes()))
+    drawn = scenario.Scenario(config, [Event(*event) for event in events], clock)
+    cluster = SimulatedCluster(0, drawn, shards)
+    cluster.topics.wall = SAVED
+    for log, start, records in kept:
+        cluster.logs.starts[Log(*log)], cluster.logs.records[Log(*log)] = start, records
+    return cluster
