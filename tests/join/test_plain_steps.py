@@ -16,9 +16,8 @@ from tests.simulation.rig import Rig, outcome, prediction
 FORMS = [{}, {}, {"join": "latest"}, {"outcomes": [], "default_label": None}]
 
 
-def story(seed, least_steps, monkeypatch):
-    """After each batch: its changes, and the bytes that are held."""
-    drawn, chance, told = scenario.draw(seed, ids=200), random.Random(seed), []
+def in_some_form(drawn, seed, chance):
+    """Its config and its events, under each of the join's kinds of rules in turn."""
     form, events = FORMS[seed % len(FORMS)], drawn.events
     if "outcomes" in form:
         events = [
@@ -26,9 +25,16 @@ def story(seed, least_steps, monkeypatch):
             for e in events
             if e.source == 0
         ]
+    return drawn.config | form, events
+
+
+def story(seed, least_steps, monkeypatch):
+    """After each batch: its changes, and the bytes that are held."""
+    drawn, chance, told = scenario.draw(seed, ids=200), random.Random(seed), []
+    config, events = in_some_form(drawn, seed, chance)
     monkeypatch.setattr(plain, "LEAST_STEPS", least_steps)
     monkeypatch.setattr(Summaries, "add", lambda _, changes: told.append(changes))
-    rig = Rig(**drawn.config | form)
+    rig = Rig(**config)
     cuts = sorted(chance.sample(range(1, len(events)), chance.choice([1, 8])))
     for start, end in pairwise([0, *cuts, len(events), len(events)]):
         rig.send(*events[start:end], until=None if start < end else drawn.clock)
@@ -53,3 +59,11 @@ def test_a_plain_life_never_needs_the_general_rules(monkeypatch):
     rig = Rig().send(*made, *(outcome(300 + id, id) for id in range(100)), until=10_000)
     assert rig.figures()("evald_pairs", window="all") == 100
     assert not rig.held_ids()
+
+
+def test_nor_do_shadows_before_their_deadlines(monkeypatch):
+    monkeypatch.delattr(Entry, "pack")
+    made = [prediction(id, id, version=v, shadow=v != "b") for id in range(100) for v in "abc"]
+    figures = Rig().send(*made, *(outcome(300 + id, id) for id in range(100))).figures()
+    assert list(figures.series("evald_pairs", window="all").values()) == [100] * 3
+    assert figures("evald_paid_pairs", window="all") == 100

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from evald.join import join
-from tests.join.test_plain_steps import FORMS
+from tests.join.test_plain_steps import in_some_form
 from tests.simulation import scenario
 from tests.simulation.rig import Event, Rig, instant, outcome, prediction
 
@@ -14,17 +14,9 @@ from tests.simulation.rig import Event, Rig, instant, outcome, prediction
 def single_events(seed):
     """Each at an instant of its own, as requests are."""
     drawn, chance = scenario.draw(seed, ids=40), random.Random(seed)
-    form, events = FORMS[seed % len(FORMS)], drawn.events
-    if "outcomes" in form:
-        events = [
-            prediction(e.at, **e.fields | {"label": chance.choice([None, 0, 1])})
-            for e in events
-            if e.source == 0
-        ]
+    config, events = in_some_form(drawn, seed, chance)
     events = sorted(events, key=lambda event: event.at)
-    return drawn.config | form, [
-        Event(e.at + n / 1e6, e.source, e.fields) for n, e in enumerate(events)
-    ]
+    return config, [Event(e.at + n / 1e6, e.source, e.fields) for n, e in enumerate(events)]
 
 
 @pytest.mark.parametrize("seed", range(24))

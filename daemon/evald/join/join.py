@@ -10,7 +10,7 @@ import numpy as np
 from evald.config.monitor import Monitor
 from evald.decode.columns import Events, Rows
 from evald.join.changes import Changes, Fated, Ints
-from evald.join.entry import LatestEntry, entry_type
+from evald.join.entry import Entry, entry_type
 from evald.join.expiry import NONE_DUE, ExpiryQueue
 from evald.join.id_texts import IdTexts
 from evald.join.intake import Arrivals, held_outcomes, held_predictions
@@ -186,7 +186,7 @@ class Join:
 
     def _take(self, steps: Steps, slots: Ints) -> Journal:
         journal, entries, rules = Journal(), self._entries, entry_type(self._monitor)
-        left = PlainSteps(steps, slots, entries, journal, rules is not LatestEntry).take()
+        left = PlainSteps(steps, slots, entries, journal, rules is Entry).take()
         columns = (left.tolist(), steps.kinds[left].tolist(), slots[left].tolist())
         for journal.step, kind, slot, load in zip(*columns, steps.plain_loads(left), strict=True):
             entries[slot] = take_step(rules(entries[slot], self._layout, journal), kind, load)

@@ -69,16 +69,21 @@ class IdTable:
         """A copy, `width` bytes for each. They mean nothing past its size, or if it is longer."""
         return self._values.take(slots, axis=0)
 
+    def read_whole(self, slots: Places) -> Bytes:
+        """A copy of values that all have one size."""
+        if (size := self._sizes.item(slots[0])) <= self._width:
+            return np.ascontiguousarray(self._values.take(slots, axis=0)[:, :size])
+        joined = bytearray().join(map(self._long.__getitem__, slots.tolist()))
+        return np.frombuffer(joined, np.uint8).reshape(-1, size)
+
     def write(self, slots: Places, values: Bytes) -> None:
-        """A row of bytes for each. Values longer than `width` are written one by one."""
+        """A row of bytes for each."""
         count, size = values.shape
         if not count:
             return
         if size > self._width:
-            for slot, value in zip(slots.tolist(), values, strict=True):
-                self[slot] = value.tobytes()
-            return
-        if size:
+            self._long.update(zip(slots.tolist(), _as_items(values).tolist(), strict=True))
+        elif size:
             _as_items(self._values[:, :size])[slots] = _as_items(values)
         self._sizes[slots] = size
         self._is_unsaved[slots] = self._has_news = True
@@ -195,12 +200,7 @@ class IdTable:
         sizes = self._sizes.take(slots)
         order = np.argsort(sizes, kind="stable")
         for places in np.split(order, np.flatnonzero(np.diff(sizes[order])) + 1):
-            size, alike = int(sizes[places[0]]), slots[places]
-            if size > self._width:
-                joined = b"".join(map(self._long.__getitem__, alike.tolist()))
-                yield size, places, np.frombuffer(joined, np.uint8).reshape(-1, size)
-            else:
-                yield size, places, np.ascontiguousarray(self._values.take(alike, axis=0)[:, :size])
+            yield int(sizes[places[0]]), places, self.read_whole(slots[places])
 
 
 def _in_order(digests: Digests) -> Places:
