@@ -4,7 +4,6 @@ http:
   hosts: [node]
 kafka:
   bootstrap_servers: kafka:19092
-  group_id: evald.cluster # the single daemon beside it has the usual one
 cluster:
   shards: 2
   session_timeout: 10s

@@ -15,12 +15,13 @@ from fastavro import parse_schema, schemaless_reader
 
 from evald.config.monitor import Monitor
 from evald.config.registry import SchemaRegistry
-from evald.decode.columns import Events, id_digest, name_digest
+from evald.decode.columns import Events, name_digest
 from evald.decode.decoder import Decoder
 from evald.files.hints import table_hints
 from evald.files.reader import read_file
 from evald.records import Records
 from tests.bench import traffic
+from tests.decode.digest import id_digest
 from tests.decode.registry_stand_in import StandIn, avro, framed
 
 EVENTS = 20_000

@@ -4,7 +4,7 @@ import json
 from datetime import UTC, datetime, timedelta
 
 from evald.config.monitor import Monitor
-from evald.decode.columns import Events, id_digest
+from evald.decode.columns import Events
 from evald.decode.decoder import Decoder
 from evald.export.prometheus import render
 from evald.pipeline import Pipeline
@@ -12,6 +12,7 @@ from evald.records import Records
 from evald.snapshot import Snapshot
 from evald.state.keyspace import Keyspace
 from evald.state.store import MemoryStore
+from tests.decode.digest import id_digest
 from tests.servers.evald import parse_scrape
 
 

@@ -6,10 +6,11 @@ import numpy as np
 
 from evald.clock import wall_clock
 from evald.config.root import Config
-from evald.decode.columns import Events, id_digest
+from evald.decode.columns import Events
 from evald.feed import Bookmark
 from evald.kafka.feed.reader import MonitorReader
 from evald.times import NO_TIME
+from tests.decode.digest import id_digest
 
 START = Bookmark(NO_TIME, {})
 

@@ -12,13 +12,14 @@ import psutil
 import pytest
 
 from evald.config.monitor import Monitor
-from evald.decode.columns import NO_LABEL, OUTCOME, Events, id_digest, prediction_dtype
+from evald.decode.columns import NO_LABEL, OUTCOME, Events, prediction_dtype
 from evald.errors import EvaldError
 from evald.replay import runs, scratch, spool, timeline
 from evald.replay.forking import forked
 from evald.replay.overlap import without_overlap
 from evald.replay.spool import Spool
 from evald.times import NO_TIME
+from tests.decode.digest import id_digest
 from tests.replay.command import configure
 from tests.servers.programs import eventually
 

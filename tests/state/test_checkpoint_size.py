@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 
 from evald.config.root import Config
-from evald.decode.columns import NO_LABEL, OUTCOME, Events, id_digest, name_digest, prediction_dtype
+from evald.decode.columns import NO_LABEL, OUTCOME, Events, name_digest, prediction_dtype
 from evald.pipeline import Pipeline
 from evald.service import daemon as service
 from evald.state.keyspace import Keyspace
 from evald.state.store import MemoryStore
 from evald.times import DAY, SECOND
+from tests.decode.digest import id_digest
 from tests.simulation.rig import instant
 
 NOW = instant(0)

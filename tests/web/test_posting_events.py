@@ -9,10 +9,10 @@ import pytest
 
 from evald import limits
 from evald.clock import wall_clock
-from evald.decode.columns import id_digest
 from evald.service.inbox import BehindError
 from evald.service.web import intake
 from evald.service.web.body import REQUEST_RECORDS
+from tests.decode.digest import id_digest
 from tests.servers.programs import eventually
 from tests.web.rig import OUTCOMES, PREDICTIONS, Rig, configure
 

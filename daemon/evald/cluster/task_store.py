@@ -97,7 +97,6 @@ class TaskStore:
         self._marks: list[list[int]] = []  # each a clock, and where the log ended by then
         self.root = Keyspace(self, self._copied.prefix)
         self.outgoing: list[Appended] = []  # for the next transaction
-        self.sent_bytes = 0
 
     def restore(self) -> Iterator[float]:
         """Brings the copy up to date, and tells now and then what share of that is done."""
@@ -129,7 +128,6 @@ class TaskStore:
         records = [*self.outgoing, *self._records(changes)]
         self.outgoing = []
         offsets = self._writer.commit(records) if records else {}
-        self.sent_bytes += sum(len(record.value or b"") for record in records)
         state = self._copy.cursor
         if taken := offsets.get(self._state_log):
             if taken.start < state.offset:

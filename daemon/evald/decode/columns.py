@@ -61,10 +61,6 @@ def prediction_dtype(monitor: Monitor) -> np.dtype[np.void]:
     )
 
 
-def id_digest(text: str) -> bytes:
-    return xxh3_128_digest(text.encode())
-
-
 def id_digests(texts: Iterable[bytes]) -> NDArray[np.void]:
     """Of ids in UTF-8."""
     return np.fromiter(map(xxh3_128_digest, texts), "V16")
