@@ -12,7 +12,7 @@ from zlib import crc32
 from evald.cluster import task_store
 from evald.cluster.adoption import hand_over
 from evald.cluster.routing import TaskShare
-from evald.cluster.served import Served
+from evald.cluster.served import ServedMonitor
 from evald.cluster.stages import STAGES, Surroundings
 from evald.cluster.task_store import TaskStore
 from evald.cluster.tasks import Topology
@@ -123,7 +123,7 @@ class SimulatedCluster:
         self.struggle(until=self.scenario.clock)
         with small_bounds(self.chance):
             self.logs.is_calm, self.stages = True, {}
-            served = Served(self.topology, self.monitor, MemoryStore(), self.logs)
+            served = ServedMonitor(self.topology, self.monitor, MemoryStore(), self.logs)
             for _ in range(2000):
                 for task in [*tasks[1:], tasks[0]]:
                     self._work(task)

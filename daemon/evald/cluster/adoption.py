@@ -11,7 +11,7 @@ import numpy as np
 
 from evald.cluster.preflight import ADOPTION_MARK, prepare_topics
 from evald.cluster.routing import shard_of
-from evald.cluster.served import Served
+from evald.cluster.served import ServedMonitor
 from evald.cluster.task_store import TaskStore, forget_copies
 from evald.cluster.tasks import Task, Topology, nodes_name
 from evald.config.monitor import Monitor
@@ -45,7 +45,7 @@ def adopt(config: Config, store: Store, name: str) -> bool:
     )
     prepare_topics(alone, store)
     with closing(KafkaLogReader(kafka)) as reader:
-        served = Served(topology, monitor, store, reader)
+        served = ServedMonitor(topology, monitor, store, reader)
         while not served.is_whole:
             reader.fetch([served.tail])
             served.follow()

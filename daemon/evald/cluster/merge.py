@@ -17,7 +17,7 @@ from evald.times import NO_TIME
 
 
 @dataclass
-class _Lane:
+class _Inlet:
     tail: Tail
     clock: int
     watermark: int
@@ -39,7 +39,7 @@ class Merge:
         self._before, self._watermark, cursors = keyspace.get("merge", fresh)
         self._saved = dict(zip(logs, (Cursor(*each) for each in cursors), strict=True))
         self._lanes = {
-            log: _Lane(reader.open(log, cursor), self._before, self._watermark)
+            log: _Inlet(reader.open(log, cursor), self._before, self._watermark)
             for log, cursor in self._saved.items()
         }
 
@@ -72,12 +72,12 @@ class Merge:
         for log, cursor in self._saved.items():
             self._reader.trim(log, cursor.offset)
 
-    def _wanted(self) -> list[_Lane]:
+    def _wanted(self) -> list[_Inlet]:
         """One that is ahead stays on the broker."""
         lanes = self._lanes.values()
         return [lane for lane in lanes if lane.clock <= self._before or len(lane.held) <= 1]
 
-    def _release(self, lane: _Lane) -> list[Parcel]:
+    def _release(self, lane: _Inlet) -> list[Parcel]:
         released: list[Parcel] = []
         while lane.held:
             cursor, parcel = lane.held[0]

@@ -11,7 +11,7 @@ from evald.clock import wall_clock
 from evald.cluster.dealing import Dealer
 from evald.cluster.posting import Poster
 from evald.cluster.preflight import prepare_topics
-from evald.cluster.served import Served
+from evald.cluster.served import ServedMonitor
 from evald.cluster.status import Roll, task_report
 from evald.cluster.tasks import Topology, nodes_name
 from evald.config.root import Config
@@ -101,7 +101,7 @@ class Node:
         self._reader = KafkaLogReader(kafka)
         self._words = self._reader.open(Log(nodes_name(cluster), 0), LATEST)
         self._served = {
-            name: Served(Topology(name, cluster), monitor, self._store, self._reader)
+            name: ServedMonitor(Topology(name, cluster), monitor, self._store, self._reader)
             for name, monitor in config.monitors.items()
         }
         self._poster = Poster(config, self.inbox)

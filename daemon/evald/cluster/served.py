@@ -23,7 +23,7 @@ _ONLY_FOR_THE_OWNER = re.compile(
 )
 
 
-class Served:
+class ServedMonitor:
     def __init__(
         self, topology: Topology, monitor: Monitor, store: Store, reader: LogReader
     ) -> None:

@@ -27,7 +27,7 @@ from evald.task_logs import Appended, Log, LogReader
 from evald.times import NO_TIME
 
 
-class Input(Protocol):
+class TaskInput(Protocol):
     """A task's share of the monitor's topics."""
 
     def start(self, bookmark: Bookmark) -> Iterator[Delivery]: ...
@@ -43,7 +43,7 @@ class Surroundings:
     kafka: Kafka | None  # for `pairs`
     store: TaskStore
     reader: LogReader
-    input: Input
+    input: TaskInput
 
 
 class Stage(ABC):
