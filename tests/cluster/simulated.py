@@ -83,7 +83,8 @@ class SimulatedCluster:
     def __init__(self, seed, drawn, shards):
         self.chance = random.Random(seed)
         self.topics = Topics(drawn, self.chance)
-        self.scenario = replace(drawn, events=self.topics.in_order, clock=drawn.clock + 0.5)
+        # Not at the edge of a bucket, as a summariser ends two microseconds short of the wall.
+        self.scenario = replace(drawn, events=self.topics.in_order, clock=drawn.clock + 0.25)
         self.monitor = Rig(**drawn.config).monitor
         self.topology = Topology("test", Clustering(shards=shards))
         self.logs = MemoryLogs(self.chance)
@@ -116,6 +117,15 @@ class SimulatedCluster:
                 for task in chance.choices(tasks, k=2 * len(tasks)):
                     self._meet_fault(task)
                     self._work(task)
+
+    def move_all_to(self, node, walls):
+        """They work there at each of these times."""
+        self.stages = {}
+        for task in self.topology.tasks:
+            self._start(task, node)
+        for self.topics.wall in walls:
+            for task in 10 * self.topology.tasks:
+                self._work(task)
 
     def run(self):
         """Returns the monitor as a node with no tasks serves it."""

@@ -6,7 +6,7 @@ from evald.export.pair_report import error_rows
 from tests.cluster import released
 from tests.cluster.simulated import SimulatedCluster
 from tests.simulation import reference, scenario
-from tests.simulation.rig import Figures
+from tests.simulation.rig import Figures, prediction
 from tests.state.released import FOLDERS
 
 
@@ -44,3 +44,15 @@ def test_the_logs_of_a_released_version_are_taken_up_whole(path):
     cluster = released.load(path)
     assert any(cluster.logs.starts.values()), "its logs have been trimmed"
     check(cluster)
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+def test_a_copy_from_before_the_start_of_the_ids_log_holds_no_id_that_has_gone(shards):
+    events = [prediction(at, id, amount=1) for at in (1, 700) for id in range(10)]
+    config = {"wait": "100s", "windows": ["all"]}
+    cluster = SimulatedCluster(0, scenario.Scenario(config, events, 710), shards)
+    cluster.logs.is_calm = True
+    for node, walls in [(0, [5]), (1, range(50, 600, 50)), (0, [705])]:
+        cluster.move_all_to(node, walls)
+    assert cluster.logs.starts[cluster.topology.ids(0)] > 0
+    assert Figures.of(cluster.run().snapshot)("evald_waiting_events", stream="predictions") == 10

@@ -39,7 +39,7 @@ def chain(first, template, links):
 
 TEN = "[" + ", ".join("@" * 10) + "]"
 DEEP = "nests more than 50 levels deep"
-LARGE = "grows past 500,000 values"
+LARGE = "grows past 1,500,000 values"
 ENDLESS = "the alias *a is inside what it refers to"
 CASES = {
     "brackets": ("monitors: " + "[" * 100_000, f"line 1: the config {DEEP}"),
@@ -49,10 +49,10 @@ CASES = {
     "list in itself": ("monitors: &a [[*a]]", f"line 1: {ENDLESS}"),
     "merge of itself": ("monitors: &a {<<: *a}", f"line 1: {ENDLESS}"),
     "anchor used again": ("a: &a x\nb: &a [*a]", f"line 2: {ENDLESS}"),
-    "alias bomb": (chain("x", TEN, 12), f"line 7: the config {LARGE}"),
-    "bomb of nothing": (chain("[]", TEN, 12), f"line 7: the config {LARGE}"),
+    "alias bomb": (chain("x", TEN, 12), f"line 8: the config {LARGE}"),
+    "bomb of nothing": (chain("[]", TEN, 12), f"line 8: the config {LARGE}"),
     "merge bomb": (chain("{k: x}", f"{{<<: {TEN}}}", 12), f"line 7: the config {LARGE}"),
-    "long text": (chain("$${A}" * 20_000, TEN, 5), f"line 4: the config {LARGE}"),
+    "long text": (chain("$${A}" * 20_000, TEN, 5), f"line 5: the config {LARGE}"),
 }
 
 
