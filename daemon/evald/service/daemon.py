@@ -206,7 +206,8 @@ class Daemon:
 
         def pause() -> None:
             self._unsaved.add(monitor)
-            self._checkpoint()
+            if time.monotonic() >= self._saved_at + _PUBLISH_EVERY_SECONDS:
+                self._checkpoint()
 
         requests = list(islice(self._unapplied, count))
         fates = monitor.apply(events, clock, pause if may_pause else self.pulse.beat, requests)
@@ -254,6 +255,7 @@ class Daemon:
             monitor.save()
         self._root.put("saved_at", wall_clock())
         self._root.commit()
+        self._saved_at = time.monotonic()
         for monitor in saved:
             monitor.committed()
         self._shipping.update(monitor for monitor in saved if monitor.has_pairs_to_ship)
