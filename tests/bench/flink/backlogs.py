@@ -1,4 +1,4 @@
-"""The backlogs on which evald meets Flink. Only `plain` was used in tuning."""
+"""The backlogs on which evald meets Flink."""
 
 import json
 import time
