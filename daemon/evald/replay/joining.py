@@ -79,6 +79,7 @@ def _join(
 ) -> Generator[Batch | Changes | None, None, None]:
     timeline, uncommitted = Timeline(events), 0
     with scratch_keyspace(folder) as root:
+        root.staged.cache_bytes = _BYTES_OF_YOUNG_IDS
         join = Join(monitor, root.under("join"), root.under("ids") if monitor.show_ids else None)
         for step in steps:
             for batch, clock, is_last in timeline.until(step):
@@ -89,16 +90,9 @@ def _join(
                     uncommitted += len(changes.waits)
                     if folder and uncommitted >= _EVENTS_PER_COMMIT:
                         join.save()
-                        _commit(root)
+                        root.commit()
                         uncommitted = 0
                 yield None
-
-
-def _commit(root: Keyspace) -> None:
-    root.commit()
-    for cache in root.staged.caches.values():
-        if cache.size_bytes > _BYTES_OF_YOUNG_IDS:
-            cache.spill()
 
 
 def _as_counted(events: Events) -> Events:
