@@ -92,8 +92,8 @@ class Events:
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         streams = {stream for part in parts for stream in part.skipped}
         return cls(
-            _joined([part.predictions for part in parts]),
-            _joined([part.outcomes for part in parts]),
+            joined_rows([part.predictions for part in parts]),
+            joined_rows([part.outcomes for part in parts]),
             {digest: name for part in parts for digest, name in part.names.items()},
             [rejection for part in parts for rejection in part.rejections],
             {stream: sum(part.skipped.get(stream, 0) for part in parts) for stream in streams},
@@ -122,7 +122,13 @@ class Events:
         return len(self.predictions) + len(self.outcomes)
 
 
-def _joined(parts: list[Rows]) -> Rows:
+def joined_rows(parts: list[Rows]) -> Rows:
     """As plain bytes: NumPy would copy them field by field, several times slower."""
     dtype = parts[0].dtype
     return np.concatenate([part.view(f"V{dtype.itemsize}") for part in parts]).view(dtype)
+
+
+def only_rows(rows: Rows, wanted: NDArray[np.bool_]) -> Rows:
+    """No copy is made if all are wanted."""
+    is_all = np.count_nonzero(wanted) == len(rows)
+    return rows if is_all else rows.take(np.flatnonzero(wanted), axis=0)

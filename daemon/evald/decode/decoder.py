@@ -15,7 +15,7 @@ from evald.config.monitor import Monitor, Stream
 from evald.config.paths import KEY, MESSAGE
 from evald.config.registry import SchemaRegistry
 from evald.config.source import Source
-from evald.decode.columns import NO_LABEL, OUTCOME, Events, Rows
+from evald.decode.columns import NO_LABEL, OUTCOME, Events, only_rows
 from evald.decode.fields import Fields, Mask
 from evald.decode.identity import fill_ids, fill_origins
 from evald.decode.messages import MessageReader
@@ -110,12 +110,12 @@ class Decoder:
         if self._stream == "outcomes":
             rows["corrects_only"] = self._source.corrects_only
             used = fill_outcomes(rows, fields, plan) & fields.sound()
-            return Events(none.predictions, _only(rows, used), ids=ids), used
+            return Events(none.predictions, only_rows(rows, used), ids=ids), used
         names = fill_predictions(rows, fields, monitor, plan)
         rows["label"] = fields.labels("label", plan.classes) if plan.has_inline_labels else NO_LABEL
         used = fields.sound()
         origins = fill_origins(rows, fields, records)
-        return Events(_only(rows, used), none.outcomes, names, origins=origins, ids=ids), used
+        return Events(only_rows(rows, used), none.outcomes, names, origins=origins, ids=ids), used
 
     def _rejections(self, records: Records, refusals: list[Refusal]) -> Iterator[Rejection]:
         for place, of_record in groupby(refusals, lambda refusal: refusal.place):
@@ -139,10 +139,6 @@ class Decoder:
 def _refusal(scope: Scope, row: int, reason: Reason, cause: str) -> Refusal:
     where = f"row {scope.indexes[row]}: " if scope.siblings[row] > 1 else ""
     return Refusal(scope.places[row], reason, sys.intern(where + cause))  # a wrong path fails all
-
-
-def _only(rows: Rows, wanted: Mask) -> Rows:
-    return rows if np.count_nonzero(wanted) == len(rows) else rows[wanted]
 
 
 def _payload(value: bytes | Mapping[str, Any] | None) -> str | None:

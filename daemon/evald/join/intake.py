@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evald.config.monitor import Monitor
-from evald.decode.columns import Events, Rows
+from evald.decode.columns import Events, Rows, joined_rows
 from evald.join.rows import HELD_OUTCOME, Layout, Served, Tag, slice_column
 
 # Added to turns, so that in one instant predictions go first, then outcomes, then deadlines.
@@ -32,10 +32,9 @@ class Arrivals:
     def __add__(self, later: Self) -> Self:
         if not self:
             return later
-        whole = f"V{self.rows.itemsize}"  # or NumPy would compare and copy them field by field
         return type(self)(
             np.concatenate([self.ids, later.ids]),
-            np.concatenate([self.rows.view(whole), later.rows.view(whole)]).view(self.rows.dtype),
+            joined_rows([self.rows, later.rows]),
             np.concatenate([self.amends, later.amends]),
             np.concatenate([self.turns, later.turns]),
         )

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from evald import limits
-from evald.decode.columns import Rows
+from evald.decode.columns import Rows, only_rows
 from evald.join.changes import Bools, Ints
 from evald.join.journal import Journal
 from evald.join.rows import HELD_OUTCOME, NO_OUTCOME, SERVED, SPENT, Tag
@@ -68,7 +68,10 @@ class PlainSteps:
             rows = self._steps.loads(PREDICT, steps[places])
             is_new = (held["version"] != rows["version"][:, None]).all(axis=1)
             is_new &= held.shape[1] < limits.VERSIONS_OF_ONE_ID
-            places, scored = places[is_new], _with_another(_only(held, is_new), _only(rows, is_new))
+            places, scored = (
+                places[is_new],
+                _with_another(only_rows(held, is_new), only_rows(rows, is_new)),
+            )
             self._entries.write(slots[places], scored.reshape(-1, scored.shape[1] * self._lone))
             newest = np.ascontiguousarray(scored[:, -1]).view(self._layout.prediction)[:, 0]
             self._journal.predicted.blocks.append((newest, steps[places]))
@@ -107,7 +110,7 @@ class PlainSteps:
             places = np.flatnonzero(versions == count + 1)
             held = self._entries.read_whole(slots[places]).view(self._layout.prediction)
             if (is_plain := (held["layout"] == self._layout.number).all(axis=1)).any():
-                yield places[is_plain], _only(held, is_plain)
+                yield places[is_plain], only_rows(held, is_plain)
 
     def _expire(self, steps: Ints, slots: Ints) -> Bools:
         horizons = self._steps.loads(EXPIRE, steps)
@@ -126,10 +129,10 @@ class PlainSteps:
         is_pair = is_current & (sizes == pairs.itemsize) & _has_labelled(pairs["outcome"])
         held[is_lone, self._lone :] = np.frombuffer(NO_OUTCOME, np.uint8)
         ends = (is_lone | is_pair) & is_due(pairs["prediction"])
-        self._journal.expired.blocks.append((_only(pairs, ends), steps[ends]))
+        self._journal.expired.blocks.append((only_rows(pairs, ends), steps[ends]))
 
         leaves_label = ends & is_pair & ~is_due(pairs["outcome"])
-        self._entries.write(slots[leaves_label], _bytes(_spent(_only(pairs, leaves_label))))
+        self._entries.write(slots[leaves_label], _bytes(_spent(only_rows(pairs, leaves_label))))
         is_gone |= ends & ~leaves_label
         self._entries.write(slots[is_gone], np.empty((is_gone.sum(), 0), np.uint8))
         return np.asarray((sizes == 0) | is_lone | is_pair | is_spent)
@@ -158,10 +161,6 @@ def _spent(pairs: Rows) -> Rows:
     spent["tag"], spent["version"] = Tag.JUDGED, prediction["version"]
     spent["time"] = prediction["arrival"] - prediction["age"]
     return spent
-
-
-def _only(rows: Rows, wanted: Bools) -> Rows:
-    return rows if wanted.all() else rows.take(np.flatnonzero(wanted), axis=0)
 
 
 def _bytes(rows: Rows) -> Bytes:
