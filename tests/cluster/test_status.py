@@ -1,0 +1,30 @@
+from evald.cluster.status import Roll, TaskStatus, pack_statuses, task_report
+from evald.cluster.tasks import Topology
+from evald.config.cluster import Clustering
+from evald.kafka.feed.health import health
+
+
+def test_a_restore_shows_its_node_and_its_progress_and_hides_a_partial_lag():
+    summariser, router, other_router, *_ = tasks = Topology("m", Clustering(shards=2)).tasks
+    at_work = [
+        TaskStatus(summariser, True),
+        TaskStatus(router, True, health=health(None, {"t": 5})),
+    ]
+    roll = Roll()
+    roll.hear(pack_statuses("a", "first:1", at_work))
+    roll.hear(pack_statuses("b", "second:2", [TaskStatus(other_router, restored=0.25)]))
+
+    samples, problems = task_report(tasks, roll.owners(), is_cut_off=False)
+
+    assert {(s.metric.name, *s.labels): s.value for s in samples} == {
+        **{("evald_task_up", task.name): task in (summariser, router) for task in tasks},
+        ("evald_task_owner", "summariser", "first:1"): 1,
+        ("evald_task_owner", "router-0", "first:1"): 1,
+        ("evald_task_owner", "router-1", "second:2"): 1,
+        ("evald_task_restored_ratio", "router-1"): 0.25,
+        ("evald_source_up",): 1,
+    }
+    assert problems[:2] == [
+        "m: task router-1: it is being restored",
+        "m: task join-0: it has no owner",
+    ]
