@@ -19,7 +19,8 @@ _MAX_KEYS_TO_SORT = 1000  # Sorting so few keys is faster than setting up a hash
 # A separate pass for each group pays off with so few groups, if they have so many rows on average.
 _MAX_GROUPS_FOR_PASSES = 16
 _MIN_ROWS_PER_PASS = 300
-_SLOT_BITS = 16
+_MAX_SLOT_BITS = 16
+_MAX_LOST_SHARE = 0.15  # If more keys collide, they are so diverse that sorting them is faster.
 _FIBONACCI_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # This is 2^64 over the golden ratio.
 
 
@@ -27,26 +28,31 @@ def distinct(keys: NDArray[Any]) -> tuple[NDArray[Any], Ints]:
     """Returns the sorted distinct integers, and the index of each key among them.
 
     The result is that of `np.unique` with `return_inverse`. A hash table avoids sorting all the
-    keys, unless they are so diverse that two of them collide.
+    keys. Only those that lose their slot to another key are sorted and searched for.
 
     >>> [array.tolist() for array in distinct(np.array([7, 3, 7]))]
     [[3, 7], [1, 0, 1]]
     """
-    if not len(keys) or (keys == keys[0]).all():
+    if not len(keys) or (keys[0] == keys[-1] and (keys == keys[0]).all()):
         return keys[:1].copy(), np.zeros(len(keys), np.int64)
-    if len(keys) > _MAX_KEYS_TO_SORT:
-        slots = _slots(keys)
-        table = np.empty(2**_SLOT_BITS, keys.dtype)
-        table[slots] = keys
-        has_no_collision = (table.take(slots) == keys).all()
-        if has_no_collision:
-            is_used = np.zeros(len(table), bool)
-            is_used[slots] = True
-            distinct_keys = np.sort(table[is_used.nonzero()])
-            index_by_slot = np.empty(len(table), np.int64)
-            index_by_slot[_slots(distinct_keys)] = np.arange(len(distinct_keys))
-            return distinct_keys, index_by_slot.take(slots)
-    return np.unique(keys, return_inverse=True)
+    if len(keys) <= _MAX_KEYS_TO_SORT:
+        return np.unique(keys, return_inverse=True)
+    bits = min(len(keys).bit_length(), _MAX_SLOT_BITS)
+    slots = _slots(keys, bits)
+    table = np.full(2**bits, keys[0])
+    table[slots] = keys
+    lost_rows = (table.take(slots) != keys).nonzero()[0]
+    if len(lost_rows) > _MAX_LOST_SHARE * len(keys):
+        return np.unique(keys, return_inverse=True)
+    used_slots = np.append((table != keys[0]).nonzero()[0], slots[0])
+    held_keys, lost_keys = table[used_slots], keys[lost_rows]
+    distinct_keys = np.sort(np.concatenate([held_keys, lost_keys]))
+    distinct_keys = distinct_keys[np.append(True, distinct_keys[1:] != distinct_keys[:-1])]
+    index_by_slot = np.empty(len(table), np.int64)
+    index_by_slot[used_slots] = distinct_keys.searchsorted(held_keys)
+    indexes = index_by_slot.take(slots)
+    indexes[lost_rows] = distinct_keys.searchsorted(lost_keys)
+    return distinct_keys, indexes
 
 
 def in_groups(groups: Ints, size: int) -> tuple[Ints, Ints]:
@@ -109,8 +115,8 @@ def sum_by_magnitude(
     return SumsByMagnitude(keys[filled], magnitudes[filled], counts[filled], sums[filled])
 
 
-def _slots(keys: NDArray[Any]) -> Ints:
-    """Returns each key's slot in the hash table, by Fibonacci hashing."""
+def _slots(keys: NDArray[Any], bits: int) -> Ints:
+    """Returns each key's slot in a table of 2^bits, by Fibonacci hashing."""
     slots = keys.astype(np.uint64, copy=False) * _FIBONACCI_MULTIPLIER
-    slots >>= 64 - _SLOT_BITS
+    slots >>= 64 - bits
     return slots.view(np.int64)

@@ -10,6 +10,7 @@ first calls `refresh`, and may then read as often as it likes until the next `ap
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from evald import limits
 from evald.caching import Cached
 from evald.config.monitor import Monitor
 from evald.config.windows import Window
@@ -79,7 +80,8 @@ class Aggregator:
         if part and part.label is not None:
             path = f"labels/{part.number}"
             keyspace, ids = keyspace.under(path), ids and ids.under(path)
-        self.summaries = Summaries(monitor, keyspace, self.watermark, report_layout, ids)
+        share = 1 / limits.LABELS if part else 1
+        self.summaries = Summaries(monitor, keyspace, self.watermark, report_layout, ids, share)
         history = self.summaries.history
         self._incidents = IncidentLog(name, keyspace.under("incidents"), *part or ())
         # The incidents of a multi-label monitor belong to its labels, and not to its items.
@@ -140,6 +142,10 @@ class Aggregator:
         can then skip the rows that will have left them by then.
         """
         self.summaries.advance(time)
+
+    def drain_full_buffer(self) -> None:
+        """Does now what the next `apply` would begin with, for a caller that has time to spare."""
+        self.summaries.drain_full_buffer()
 
     def flush(self) -> None:
         """Adds the buffered changes to the windows, the history, the names and the errors."""

@@ -94,6 +94,11 @@ class MultiLabelAggregator(Aggregator):
         for aggregator in self.labels.values():
             aggregator.advance_windows(time)
 
+    def drain_full_buffer(self) -> None:
+        super().drain_full_buffer()
+        for aggregator in self.labels.values():
+            aggregator.drain_full_buffer()
+
     def flush(self) -> None:
         super().flush()
         for aggregator in self.labels.values():

@@ -20,6 +20,8 @@ from evald.model.events import Events
 from evald.multilabel import open_aggregator
 from evald.state.keyspace import Keyspace
 
+_MIN_EVENTS_TO_PREFETCH = 10_000
+
 
 class Pipeline:
     def __init__(
@@ -64,6 +66,10 @@ class Pipeline:
         """
         if expiry_watermark is None:
             expiry_watermark = watermark
+        if len(events) >= _MIN_EVENTS_TO_PREFETCH:
+            # The last batch is aggregated on this core, while another reads the ids of this one.
+            with self.join.prefetching(events, expiry_watermark):
+                self.aggregator.drain_full_buffer()
         fates: list[EventFate] = []
         for changes in self.join.apply(events, watermark, expiry_watermark):
             self.aggregator.apply(changes)

@@ -1,14 +1,18 @@
-"""Tunes the whole process: its memory allocator, its threads and its limit on open files."""
+"""Fits the process to its machine: its allocator, its cores and its limit on open files."""
 
 import math
 import os
 import resource
+import sys
 from contextlib import suppress
+from pathlib import Path
 
 from evald import limits
 from evald.errors import EvaldError
 
 _MALLOC_THRESHOLD_BYTES = 16 << 20
+# In a container, this holds its CPU limit as "QUOTA PERIOD", where the quota may be "max".
+_CPU_LIMIT_FILE = Path("/sys/fs/cgroup/cpu.max")
 
 _MAX_OPEN_FILES = 2**20
 _MACOS_MAX_OPEN_FILES = 10_240  # macOS reports no hard limit, but may refuse more than this.
@@ -28,6 +32,15 @@ def tune_process() -> None:
     # mallopt(3) describes under M_MMAP_THRESHOLD. So one such block is allocated and freed here.
     bytes(_MALLOC_THRESHOLD_BYTES)
     _raise_open_file_limit()
+
+
+def available_cores() -> int:
+    """Returns how many cores this process may keep busy, within any container's CPU limit."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    with suppress(OSError, ValueError):
+        quota, period = map(int, _CPU_LIMIT_FILE.read_text().split())
+        return min(cores, math.ceil(quota / period))
+    return cores
 
 
 def _raise_open_file_limit() -> None:

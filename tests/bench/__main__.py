@@ -20,29 +20,33 @@ from tests.bench import (
     state_growth,
     waiting,
 )
-from tests.bench.cluster import cluster, idle_cluster
+from tests.bench.cluster import cluster, cluster_bytes, idle_cluster
 from tests.bench.flink.race import race
+from tests.bench.page_views import page_views
 
 BENCHMARKS = {
     "flink": race,
     "backlog": against_river.backlog,
     "replay": against_river.replay,
     "replay_tables": replaying.tables,
+    "evaluate": replaying.evaluate,
+    "flights": replaying.flights_year,
     "replay_memory": replaying.memory,
     "seed_memory": replaying.seed_memory,
     "replay_steps": replaying.steps,
     "decoding": decoding.decoding,
     "reader": reader.reader,
     "scrapes": responsiveness.scrapes,
+    "page_views": page_views,
     "idle": responsiveness.idle,
     "idle_monitors": idle_monitors.idle_monitors,
     "http": single_events.http,
     "logging_calls": from_python.logging_calls,
-    "evaluate": from_python.evaluate,
     "window_length": state_growth.window_length,
     "slices": state_growth.slices,
     "steady": state_growth.steady,
     "cluster": cluster,
+    "cluster_bytes": cluster_bytes,
     "idle_cluster": idle_cluster,
     "waiting": waiting.waiting,
     "label_speed": multilabel.label_speed,

@@ -3,9 +3,13 @@
 Each task has a node to itself, so a stage's CPU includes that node's following of the monitor.
 """
 
+import json
 import re
 import time
 from collections import Counter
+
+import numpy as np
+from confluent_kafka import Producer
 
 from tests.bench import traffic
 from tests.bench.flink.backlogs import PARTITIONS, Backlog
@@ -48,6 +52,47 @@ def idle_cluster(folder):
         time.sleep(30)
         share, size = (sum(map(cpu_seconds, nodes)) - before) / 30, sum(map(resident_mb, nodes))
     yield f"{IDLE_MONITORS} idle monitors on three nodes: {share:.0%} of a core, {size:.0f} MB"
+
+
+def cluster_bytes(folder):
+    """Counts what one node writes to Kafka for a monitor with many series and little traffic."""
+    slices = ["country", "merchant", "app"]
+    past = Backlog(200_000, {"slices": slices}, versions=3, step_ms=200, label_lag=50, slice_skew=0)
+    with Broker(folder / "kafka", _KEEPING_ALL) as broker:
+        topics = broker.create_topic(PARTITIONS), broker.create_topic(PARTITIONS)
+        past.fill(broker, topics)
+        monitor = _monitors(topics)["bench"] | past.monitor
+        with Nodes(folder, broker.bootstrap, 1, bench=monitor) as nodes:
+            node = nodes.all[0].start()
+            soon(lambda: scraped(node, r'evald_pairs\{.*"24h"') == past.pairs)
+            time.sleep(5)
+            series = len(node.scrape().samples)
+            for pairs_a_second, seconds in [(5, 90), (0, 45)]:
+                before = _log_bytes(broker, f"{nodes.name}.*", "__transaction_state")
+                _trickle(broker, topics, slices, pairs_a_second, seconds)
+                rate = (
+                    _log_bytes(broker, f"{nodes.name}.*", "__transaction_state") - before
+                ) / seconds
+                yield (
+                    f"{series:,} series, {pairs_a_second} pairs a second: {rate:,.0f} bytes a "
+                    f"second, or {rate * 86_400 / 1e9:.2f} GB a day"
+                )
+
+
+def _trickle(broker, topics, slices, pairs_a_second, seconds):
+    producer, rng = Producer({"bootstrap.servers": broker.bootstrap}), np.random.default_rng(1)
+    for second in range(seconds):
+        for number, (is_fraud, score, amount) in enumerate(
+            zip(*traffic.draw(pairs_a_second, rng), strict=True)
+        ):
+            id = f"{second}-{number}"
+            prediction = {name: f"{name} {rng.integers(100)}" for name in slices}
+            prediction |= {"id": id, "score": score, "amount": amount}
+            producer.produce(topics[0], json.dumps(prediction | {"version": f"v{number % 3 + 1}"}))
+            outcome = {"id": id, "label": "fraud" if is_fraud else "legit"}
+            producer.produce(topics[1], json.dumps(outcome))
+        producer.flush()
+        time.sleep(1)
 
 
 def _sharded(folder, broker, shards, whole):
@@ -96,8 +141,12 @@ def _cpu_for_each_event(processes, gate, cost):
 
 
 def _bytes(broker, *topics):
+    return _log_bytes(broker, *topics) / EVENTS
+
+
+def _log_bytes(broker, *topics):
     logs = (log for topic in topics for log in broker.folder.glob(f"data/{topic}-*/*.log"))
-    return sum(log.stat().st_size for log in logs) / EVENTS
+    return sum(log.stat().st_size for log in logs)
 
 
 def _restore(nodes, prepare):

@@ -24,6 +24,7 @@ from tests.bench.measure import EVALD, RUNS, Timing, compile_source, timed
 from tests.servers.programs import free_port
 
 PANDAS_SCRIPT = [sys.executable, str(Path(__file__).with_name("pandas_script.py"))]
+EVALUATE_SCRIPT = [sys.executable, str(Path(__file__).with_name("evaluate_script.py"))]
 EVENTS = 2_000_000
 STEPS = 600
 _ROWS_PER_GROUP = 122_880
@@ -99,6 +100,36 @@ def tables(folder, events=EVENTS, runs=RUNS):
             f"{suffix}: evald {ours}, pandas {theirs}, so evald is {theirs.wall / ours.wall:.2f} "
             f"times as fast, and {walls['jsonl'] / ours.wall:.2f} times as fast as on jsonl"
         )
+
+
+def evaluate(folder, events=EVENTS, runs=RUNS):
+    """Compares `evald.evaluate`, and a replay, with the pandas script on the same Parquet files."""
+    compile_source()
+    files = Files(folder, events, "parquet")
+    paths = files.paths.values()
+    commands = (
+        [*EVALUATE_SCRIPT, *paths, json.dumps(traffic.MONITOR)],
+        files.replay,
+        [*PANDAS_SCRIPT, *paths],
+    )
+    timings = [[timed(*command) for command in commands] for _ in range(runs)]
+    called, replayed, theirs = map(Timing.median, zip(*timings, strict=True))
+    files.check(*called.output.split())
+    files.check_scrape(replayed.output)
+    files.check(*theirs.output.split()[:2])
+    for name, ours in [("evaluate", called), ("replay", replayed)]:
+        ratio = theirs.wall / ours.wall
+        yield f"{files.pairs:,} pairs: {name} {ours}, pandas {theirs}, {ratio:.2f} times as fast"
+
+
+def flights_year(folder):
+    """Replays the calm stream of the input benchmark, with all detectors and features."""
+    from tests.bench.input_faults.streams import write_stream
+    from tests.bench.real_alerts import flights
+
+    compile_source()
+    write_stream(folder, flights.gate(), seed=None)
+    yield str(timed(*EVALD, "replay", folder / "evald.yml", "--format", "json"))
 
 
 def memory(folder):

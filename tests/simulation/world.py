@@ -10,12 +10,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from unittest.mock import patch
 
+from evald import pipeline
 from evald.clock import SteadyClock
 from evald.join import fast_path, join
 from evald.join.alignment import Aligner
 from evald.model.events import Events
 from evald.model.records import Records
-from evald.state import id_table
+from evald.state import id_table, keyspace
+from evald.summaries import buffer
 from evald.times import DAY, NO_TIME, SECOND
 from tests.simulation import reference, scenario
 from tests.simulation.rig import PREDICTIONS, Event, Rig, instant
@@ -32,7 +34,9 @@ def small_bounds(rng):
     """Shrinks the join's limits, so that a few events reach code that usually needs millions."""
     with (
         patch.object(join, "DEADLINES_PER_CHUNK", rng.choice([3, 20, 20_000])),
-        patch.object(join, "_READ_AHEAD_AFTER", rng.choice([1, 2000])),
+        patch.object(pipeline, "_MIN_EVENTS_TO_PREFETCH", rng.choice([1, 2000])),
+        patch.object(keyspace, "CACHE_BYTES", rng.choice([2000, 2**27])),
+        patch.object(buffer, "_FULL_ROWS", rng.choice([1, 20_000])),
         patch.object(fast_path, "MIN_STEPS", rng.choice([1, 24])),
         patch.object(id_table, "MAX_LOG_ENTRIES", rng.choice([1, 3, 100])),
     ):

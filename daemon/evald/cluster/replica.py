@@ -11,9 +11,9 @@ import logging
 from typing import Any, cast
 
 from evald.aggregator import Aggregator
-from evald.cluster import wire
 from evald.cluster.config_history import ConfigVersion, read_history
 from evald.cluster.preflight import check_state
+from evald.cluster.publishing import SnapshotReader
 from evald.cluster.runtime.task_store import ChangelogCopy, replica_prefix
 from evald.cluster.runtime.topology import Topology
 from evald.config.monitor import Monitor
@@ -60,6 +60,7 @@ class ReadReplica:
         self.snapshot = MonitorSnapshot(self.name, NO_TIME, list(alert_limit_samples(monitor)), [])
         self.config_history: list[ConfigVersion] = []
         self.erased_at = NO_TIME  # When the monitor last forgot an id.
+        self._snapshots = SnapshotReader(self.name)
         self._is_snapshot_stale = True
         self._aggregator: Aggregator | None = None
 
@@ -148,8 +149,7 @@ class ReadReplica:
             self._copy.purge()
             message = "%s: the requests to forget an id have been carried out up to %s"
             log.info(message, self.name, format_instant(self.erased_at))
-        if published := root.get(wire.SNAPSHOT_KEY):
-            self.snapshot = wire.decode_snapshot(self.name, published)
+        self.snapshot = self._snapshots.read(root) or self.snapshot
 
     def _root(self) -> Keyspace:
         """Returns a new keyspace over the copy, which has no writes staged by earlier readers."""

@@ -24,6 +24,7 @@ from typing import Protocol
 
 from evald.cluster import wire
 from evald.cluster.preflight import check_state
+from evald.cluster.publishing import SnapshotWriter
 from evald.cluster.routing import Sequencer, split_by_shard
 from evald.cluster.runtime.shuffle import Merge, ShuffleBatch
 from evald.cluster.runtime.task_store import TaskStore
@@ -34,7 +35,7 @@ from evald.config.kafka import Kafka
 from evald.config.monitor import Monitor
 from evald.join.join import Join
 from evald.model.changes import Changes, Counts, IngestCounts
-from evald.model.snapshot import MonitorSnapshot, Sample
+from evald.model.snapshot import Sample
 from evald.model.source import POSITIONS, SourceBatch, SourcePosition
 from evald.multilabel import open_aggregator
 from evald.service.monitor_task import MonitorOutputs, MonitorTask
@@ -85,6 +86,7 @@ class BaseStage(ABC):
         self._store = context.store
         self._keyspace = monitor_keyspace(context.store.root, context.task.monitor)
         check_state(context.task.monitor, context.monitor, self._keyspace)
+        self._snapshots = SnapshotWriter(context.store.root)
         self.is_dirty = True
         self.input_health: list[Sample] = []
         self.input_problem: str | None = None
@@ -122,9 +124,6 @@ class BaseStage(ABC):
         """Queues a batch for the next checkpoint's transaction."""
         packed = wire.pack_batch(batch, self._monitor)
         self._store.outgoing.append(OutgoingLogRecord(channel, b"", packed))
-
-    def _stage_snapshot(self, snapshot: MonitorSnapshot) -> None:
-        self._store.root.put(wire.SNAPSHOT_KEY, wire.encode_snapshot(snapshot))
 
     def _trim_ids(self, join: Join) -> None:
         """Lets Kafka delete the logged state of ids that are no longer waiting."""
@@ -282,7 +281,7 @@ class Summarizer(BaseStage):
     def publish(self) -> None:
         self._aggregator.refresh()
         snapshot = self._aggregator.snapshot()
-        self._stage_snapshot(replace(snapshot, samples=snapshot.samples + self._outputs.samples()))
+        self._snapshots.stage(replace(snapshot, samples=snapshot.samples + self._outputs.samples()))
 
     def close(self) -> None:
         self._outputs.close()
@@ -327,7 +326,7 @@ class Unsharded(BaseStage):
         return True
 
     def publish(self) -> None:
-        self._stage_snapshot(self._monitor_task.snapshot())
+        self._snapshots.stage(self._monitor_task.snapshot())
 
     def close(self) -> None:
         self._monitor_task.close()

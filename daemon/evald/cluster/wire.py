@@ -35,7 +35,6 @@ from evald.model.tables import Columns, Rows
 from evald.state.monitor import extends_labels, state_schema_digest
 from evald.state.store import FORMAT
 
-SNAPSHOT_KEY = "snapshot"
 # A traced pair has these columns besides a pair's. They say where its prediction was read.
 _SOURCE_COLUMNS = ("origin", "position")
 

@@ -15,6 +15,7 @@ prediction, outcome or deadline applied to its entry, and a *journal* records wh
 
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -41,7 +42,7 @@ from evald.join.steps import (
 from evald.model.changes import Changes, EventFate, IngestCounts
 from evald.model.events import FORGET, Events
 from evald.model.inputs import InputTable
-from evald.model.tables import Ints, Rows
+from evald.model.tables import Ints
 from evald.state.erasure import record_erasure
 from evald.state.id_table import IdTable
 from evald.state.keyspace import Keyspace
@@ -50,12 +51,10 @@ from evald.state.progress import JoinProgress, join_keyspace
 from evald.times import END_OF_TIME, NO_TIME
 
 # When the watermark jumps, millions of waits can end at once. They end in chunks of this size.
-DEADLINES_PER_CHUNK = 20_000
+DEADLINES_PER_CHUNK = 150_000
 # Every checkpoint writes all the deferred events again, so there may be only a few.
 MAX_DEFERRED_EVENTS = 64
 
-_READ_AHEAD_AFTER = 2_000  # Reading ahead starts when a chunk must fetch this many ids from disk.
-_READ_AHEAD_IDS = 400_000
 _MIN_BYTES_TO_EVICT = 32_000  # A smaller table is not worth a write to the store.
 _ENDLESS_WAIT = 2**61  # A replay may have no `wait`.
 
@@ -70,7 +69,10 @@ class _Pass(NamedTuple):
 
 
 class Join:
-    def __init__(self, monitor: Monitor, monitor_keyspace: Keyspace) -> None:
+    def __init__(
+        self, monitor: Monitor, monitor_keyspace: Keyspace, expected_ids: int | None = None
+    ) -> None:
+        """Resumes from the last checkpoint. A replay, which has none, may give `expected_ids`."""
         self._monitor = monitor
         self._monitor_keyspace = monitor_keyspace
         self._keyspace = keyspace = join_keyspace(monitor_keyspace)
@@ -83,7 +85,7 @@ class Join:
 
         self._layout = Layout(monitor, keyspace, self.progress.origins)
         # state/replication.py declares how a cluster replicates the keys under this keyspace.
-        self._entries = IdTable(keyspace, self._layout.pair.itemsize)
+        self._entries = IdTable(keyspace, self._layout.pair.itemsize, expected_ids)
         self._deadlines = ExpiryQueue(keyspace.under("expiry"))
         ids = id_keyspace(monitor, monitor_keyspace)
         self._id_texts = IdTexts(monitor, join_keyspace(ids)) if ids else None
@@ -134,6 +136,15 @@ class Join:
                 origins=origins,
             )
             ingest, origins = [], {}
+
+    def prefetching(self, events: Events, expiry_watermark: int) -> AbstractContextManager[None]:
+        """Reads the ids that the next `apply` will need from disk, while the block does other work.
+
+        The block must not use the join, or take a checkpoint.
+        """
+        due = self._deadlines.peek(expiry_watermark - self._wait, len(events))
+        ids = [events.predictions["id"], events.outcomes["id"], due["id"]]
+        return self._entries.prefetching(np.concatenate(ids))
 
     def defer(self, events: Events, watermark: int, expiry_watermark: int) -> Changes | None:
         """Takes in a few events for the next `apply`, and says now which fates they will meet.
@@ -259,7 +270,6 @@ class Join:
         max_deadlines = DEADLINES_PER_CHUNK + len(predictions) + len(outcomes)
         due = self._deadlines.peek(expire_before, max_deadlines)
         self._deadlines.drop(len(due))
-        self._read_ahead(due)
         # A shortened `wait` or a trailing expiry watermark can leave deadlines in the past. Changes
         # never go back in time, so those waits end at the start of this chunk.
         deadline_times = np.maximum(due["arrival"] + this_pass.wait, self.joined_until)
@@ -300,19 +310,6 @@ class Join:
         ids = np.concatenate([predictions.ids, outcomes.ids])
         sequences = np.concatenate([predictions.sequences, outcomes.sequences])
         self._deadlines.push(arrivals[order], ids[order], sequences[order])
-
-    def _read_ahead(self, due: Rows) -> None:
-        """Loads the ids that will expire next, if many of those that expire now were on disk.
-
-        Ids that expire together were written together, so one large read shares many disk blocks.
-        """
-        if len(due) < _READ_AHEAD_AFTER:
-            return
-        in_memory_before = len(self._entries)
-        self._entries.slots(np.ascontiguousarray(due["id"]))
-        if len(self._entries) - in_memory_before >= _READ_AHEAD_AFTER:
-            upcoming = self._deadlines.peek(END_OF_TIME, _READ_AHEAD_IDS)
-            self._entries.slots(np.ascontiguousarray(upcoming["id"]))
 
     def _take_steps(self, steps: Steps, slots: Ints, entry_type: type[Entry]) -> Journal:
         """Takes the common steps in bulk, and applies the full rules to the others, one by one."""

@@ -51,7 +51,7 @@ class Batches:
         self._headers = _batch_headers(origin, self._data, self._starts, self._ends)
         self._is_committed = _is_committed(self._headers, response.aborted_transactions or [])
         checksum_starts = self._starts + DefaultRecordBatch.ATTRIBUTES_OFFSET
-        checksums = map(crc32c, slice_spans(self._data, checksum_starts, self._ends))
+        checksums = map(crc32c, slice_spans(memoryview(self._data), checksum_starts, self._ends))
         self._is_intact = self._headers["crc"] == np.fromiter(checksums, np.uint32)
         self._next_index = 0
 

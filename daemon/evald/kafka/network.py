@@ -1,10 +1,12 @@
 """Connects to brokers through `kafka.net`, the private network layer of kafka-python.
 
 This is the only module that imports `kafka.net`. kafka-python 3.1 rebuilds that layer, so this is
-the module to port when the pin is lifted. It corrects two faults of the library: sockets that stay
-open after a failure, and the loss of what a broker sends just before it disconnects.
+the module to port when the pin is lifted. It corrects three faults of the library: sockets that
+stay open after a failure, the loss of what a broker sends just before it disconnects, and needless
+copies of every response.
 """
 
+import io
 import socket
 import ssl
 import time
@@ -23,13 +25,15 @@ from kafka.net import (
 )
 from kafka.net.compat import KafkaNetClient
 from kafka.net.sasl.oauth import AbstractTokenProvider
+from kafka.protocol.parser import KafkaProtocol
 
 from evald.kafka.problems import ThrottledError, UnreadableError
 
 EVENT_LOOP_FILES = 3  # Each client has a selector, and a pair of sockets that wakes it.
 
 _MAX_RESPONSE_BYTES = 128 * 2**20
-_READ_BYTES = 2**18  # kafka-python asks for 4 kB at a time, but accepts as much as it is given.
+_READ_BYTES = 2**20  # kafka-python asks for 4 kB at a time, but accepts as much as it is given.
+_LENGTH_BYTES = 4  # Each response starts with its length.
 _THROTTLE_POLL_MS = 1000
 _SOCKET_OPTIONS = [
     (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
@@ -156,6 +160,7 @@ def _connect(loop: _EventLoop, server: str, options: dict[str, Any], timeout_sec
             except OSError as error:
                 raise KafkaConnectionError(f"Handshake failed: {error}") from None
             connection.connection_made(transport)
+            connection.parser.__class__ = _ResponseParser  # There is no option for its type.
             await connection.initialize(timeout_at=deadline)
         except Exception as error:
             connection.close(error)
@@ -179,6 +184,41 @@ async def _open_transport(
     data_first = _DataFirstSocket(fileno=plain.detach())
     data_first.setblocking(False)
     return KafkaTCPTransport(loop, data_first, host=host)
+
+
+class _ResponseParser(KafkaProtocol):  # type: ignore[misc]
+    """Cuts the received bytes into responses, and copies each only once.
+
+    kafka-python's own parser copies them five times, which is a tenth of the work of reading
+    messages of a kilobyte.
+    """
+
+    _chunks: tuple[bytes, ...] = ()
+    _missing_bytes = _LENGTH_BYTES
+
+    def receive_bytes(self, data: bytes) -> list[Any]:
+        self._chunks += (data,)
+        self._missing_bytes -= len(data)
+        responses = []
+        while self._missing_bytes <= 0:
+            received = b"".join(self._chunks)
+            length = int.from_bytes(received[:_LENGTH_BYTES], signed=True)
+            self._validate_frame_size(length)
+            end = _LENGTH_BYTES + length
+            if len(received) >= end:
+                response = _Response(received[:end])
+                response.seek(_LENGTH_BYTES)
+                responses.append(self._process_response(response))
+                received, end = received[end:], _LENGTH_BYTES
+            self._chunks, self._missing_bytes = (received,), end - len(received)
+        return responses
+
+
+class _Response(io.BytesIO):
+    """Gives out the rest of its bytes as a view, which is how kafka-python reads the body."""
+
+    def read(self, size: int | None = None) -> Any:
+        return memoryview(self.getvalue())[self.tell() :] if size is None else super().read(size)
 
 
 class _DataFirstSocket(socket.socket):

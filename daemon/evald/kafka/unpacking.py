@@ -95,7 +95,7 @@ def unpack(origin: str, bodies: BatchBodies) -> tuple[Unpacked, int, Exception |
     return _as_columns(origin, records), batch_count, None
 
 
-def slice_spans(data: bytes, starts: Int64s, ends: Int64s) -> list[bytes]:
+def slice_spans(data: bytes | memoryview, starts: Int64s, ends: Int64s) -> list[Any]:
     return [data[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
 
 
@@ -209,7 +209,7 @@ def _unpack_fast(origin: str, bodies: BatchBodies) -> Unpacked:
     records = Records(
         origin,
         positions=offsets,
-        values=values.items(),
+        values=LazyColumn([(values.items, all_records)]),
         timestamps=_as_microseconds(timestamps_ms),
         keys=LazyColumn([(keys.items, all_records)]),
         headers=LazyColumn([(headers.items, all_records)], headers.names),

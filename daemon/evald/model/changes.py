@@ -283,6 +283,12 @@ class Changes:
         return sum(map(len, self.tables().values()))
 
     @property
+    def size_bytes(self) -> int:
+        """The memory that the tables take. A column that several of them share counts once."""
+        columns = (c for table in self.tables().values() for c in table.columns().values())
+        return sum({id(column): column.nbytes for column in columns}.values())
+
+    @property
     def has_join_results(self) -> bool:
         """False if the batch at most reports on input and moves the watermarks."""
         return bool(self.counts) or len(self) > 0 or self.forgotten is not None

@@ -65,9 +65,10 @@ class Records:
 class LazyColumn(Sequence[T]):
     """A column whose items are built only when one is first read.
 
-    Kafka keys and headers are seldom used and costly to build. Slicing a lazy column, or adding two
-    together, builds nothing. It consists of runs, each a function that builds a slice of the items
-    of one record batch, with the range of those items that the column includes.
+    Kafka keys and headers are seldom used, and messages may be decoded in another process.
+    Slicing a lazy column, or adding two together, builds nothing. It consists of runs, each a
+    function that builds a slice of the items of one record batch, with the range of those items
+    that the column includes.
 
     >>> column = LazyColumn([(lambda part: list("abcd")[part], range(4))])
     >>> list(column[3:] + column[:2])

@@ -1,4 +1,4 @@
-"""This module runs a generator in a child process, and passes its items to the parent.
+"""This module runs a generator on another core, in a child process or else in a thread.
 
 The child is forked, so it starts at once and already has the plan and the open files. It never
 outlives its parent, and an `EvaldError` in the child is raised again in the parent.
@@ -10,17 +10,21 @@ import pickle
 import signal
 import sys
 import threading
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import IO, Any, TypeVar
 
 from evald.errors import EvaldError
+from evald.process import available_cores
 
 T = TypeVar("T")
 
 # A large pipe lets the child work ahead. This is the most that Linux allows by default.
 _PIPE_BYTES = 1 << 20
+_ITEMS_AHEAD = 9  # A thread works so far ahead. A join yields three items for each batch.
 _ITEM, _FAILURE, _END = range(3)
 
 _is_child = False  # A child does not fork again.
@@ -45,7 +49,7 @@ def usable_cores() -> int:
     # On systems other than Linux, the system's own libraries do not survive a fork.
     if sys.platform != "linux" or _is_child or not _may_fork.get():
         return 1
-    return len(os.sched_getaffinity(0))
+    return available_cores()
 
 
 @contextmanager
@@ -67,6 +71,26 @@ def forked(work: Iterator[T]) -> Iterator[Iterator[T]]:
         finally:
             child.kill()
             child.join()
+
+
+@contextmanager
+def threaded(work: Iterator[T]) -> Iterator[Iterator[T]]:
+    """Runs a generator in a thread, which ends with the block. No item may be None.
+
+    This gains less than a process, since the threads overlap only where NumPy releases the GIL.
+    """
+    thread = ThreadPoolExecutor(1)
+    upcoming = deque(thread.submit(next, work, None) for _ in range(_ITEMS_AHEAD))
+
+    def items() -> Iterator[T]:
+        while (item := upcoming.popleft().result()) is not None:
+            upcoming.append(thread.submit(next, work, None))
+            yield item
+
+    try:
+        yield items()
+    finally:
+        thread.shutdown(cancel_futures=True)
 
 
 def _send(work: Iterator[Any], pipe: IO[bytes]) -> None:

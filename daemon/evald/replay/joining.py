@@ -1,6 +1,6 @@
 """This module runs a replay's events through the join, and yields the changes.
 
-A large replay is joined in another process, which works ahead of the aggregator on a second core.
+A large replay is joined in another process or thread, which works ahead of the aggregator.
 If its ids would not fit in memory, the join keeps them in a temporary store on disk.
 
 The *join* matches predictions with outcomes by id. Each event *waits* for its partner until a
@@ -10,6 +10,7 @@ A *spool* holds a replay's events in a temporary file, and reads them back in or
 *step* is a time at which the caller takes a snapshot.
 """
 
+import sys
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -18,15 +19,18 @@ from typing import NamedTuple
 from evald.config.monitor import Monitor
 from evald.join.join import Join
 from evald.model.changes import Changes
-from evald.replay.forking import forked, usable_cores
+from evald.process import available_cores
+from evald.replay.forking import forked, threaded, usable_cores
 from evald.replay.scratch import scratch_folder, scratch_keyspace
-from evald.replay.sort import Spool, Timeline
+from evald.replay.sort import OUTCOMES, PREDICTIONS, Spool, Timeline
 
 EVENTS_ON_ONE_CORE = 200_000  # For fewer events, a second process costs more than it saves.
 # Events of up to this size are joined in memory. The join needs about as much again for their ids.
 BYTES_JOINED_IN_MEMORY = 160 << 20
 _ID_CACHE_BYTES = 64 << 20  # This is less than the daemon's, as the other process needs room too.
-_EVENTS_PER_COMMIT = 100_000
+# Even if their ids fit in memory, events stage deadlines, and with `show_ids` the texts of ids.
+_EVENTS_PER_COMMIT = 2_000_000
+_MAX_STAGED_WRITES = 100_000
 
 
 class BatchEnd(NamedTuple):
@@ -49,8 +53,10 @@ def joined(
         folder = stack.enter_context(scratch_folder(needs_disk))
         work = _join(monitor, events, steps, folder)
         stack.callback(work.close)
-        is_large = len(events) > EVENTS_ON_ONE_CORE and usable_cores() > 1
-        yield stack.enter_context(forked(work)) if is_large else work
+        if len(events) <= EVENTS_ON_ONE_CORE or available_cores() == 1:
+            yield work
+        else:
+            yield stack.enter_context(forked(work) if usable_cores() > 1 else threaded(work))
 
 
 def _join(
@@ -63,8 +69,10 @@ def _join(
     timeline = Timeline(events)
     uncommitted = 0
     with scratch_keyspace(folder) as root:
-        root.staged.cache_bytes = _ID_CACHE_BYTES
-        join = Join(monitor, root)
+        root.staged.cache_bytes = _ID_CACHE_BYTES if folder else sys.maxsize
+        join = Join(
+            monitor, root, expected_ids=max(events.count(PREDICTIONS), events.count(OUTCOMES))
+        )
         for step in steps:
             for batch, watermark, ends_step in timeline.until(step):
                 uncommitted += len(batch)
@@ -72,9 +80,11 @@ def _join(
                 # still be on its way, but a replay has all its events.
                 for changes in join.apply(batch, watermark, watermark):
                     yield changes
-                    # A wait that ends changes the store too, even if no event arrives.
-                    uncommitted += len(changes.waits)
-                    if folder and uncommitted >= _EVENTS_PER_COMMIT:
+                    if folder and (
+                        root.staged.are_caches_full
+                        or len(root.staged) > _MAX_STAGED_WRITES
+                        or uncommitted >= _EVENTS_PER_COMMIT
+                    ):
                         join.save()
                         root.commit()
                         uncommitted = 0

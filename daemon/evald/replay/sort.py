@@ -39,7 +39,7 @@ MAX_STEPS = 600_000  # This is over a year of minutes.
 _BLOCK_ROWS = 256  # A run is divided into blocks, and the first key of each stays in memory.
 _BYTES_AT_ONCE = 12 << 20  # A merge reads about this much at a time.
 _BYTES_PER_SHARD = 64 << 20
-_BATCH_EVENTS = 40_000  # A timeline's batches hold at most this many events.
+_BATCH_EVENTS = 80_000  # A timeline's batches hold at most this many events.
 _TEXT_OFFSET = np.dtype(np.int64)
 
 IdTexts = dict[bytes, str]  # This maps an id's digest to its text.

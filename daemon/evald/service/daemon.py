@@ -48,6 +48,8 @@ _SEEDING = "the monitor is being seeded"
 _MAX_STAGED_WRITES = 20_000  # More than this brings the next checkpoint forward.
 _MAX_EVENTS_PER_BATCH = 20_000  # Requests are joined together up to this many events.
 _CHECKPOINT_INTERVAL_SECONDS = 1.0
+# In a backlog, every checkpoint saves the summaries in full. A crash only means reading again.
+_BACKLOG_CHECKPOINT_INTERVAL_SECONDS = 10.0
 _SNAPSHOT_STEP_SECONDS = 0.1  # After so long, a snapshot lets the other monitors take their input.
 _IDLE_WAIT_SECONDS = 0.5
 # Nothing wakes the loop when a query may go on or a batch of pairs has been sent. So while either
@@ -312,7 +314,8 @@ class Daemon:
 
         def checkpoint_if_due() -> None:
             self._unsaved.add(task)
-            if time.monotonic() >= self._checkpointed_at + _CHECKPOINT_INTERVAL_SECONDS:
+            is_due = time.monotonic() >= self._checkpointed_at + self._checkpoint_interval_seconds
+            if is_due or self._root.staged.are_caches_full:
                 self._checkpoint()
 
         pause = checkpoint_if_due if may_checkpoint else self.watchdog.beat
@@ -333,15 +336,30 @@ class Daemon:
     def _do_what_is_due(self) -> None:
         self._checkpoint_if_needed()
         snapshots = [self._snapshot_in_steps(name) for name in self._scheduler.due()]
-        if snapshots or time.monotonic() >= self._publish_at:
+        if snapshots or time.monotonic() >= self._published_at + self._checkpoint_interval_seconds:
             self._publish(snapshots)
         if self.queries.are_due:
-            self.queries.take_turn(self._state_for_query, self._refresh_and_checkpoint)
+            self.queries.take_turn(
+                self._state_for_query,
+                self._refresh_and_checkpoint,
+                is_patient=self._scheduler.has_backlog,
+            )
         self._ship_pairs()
 
+    @property
+    def _checkpoint_interval_seconds(self) -> float:
+        if self._scheduler.has_backlog:
+            return _BACKLOG_CHECKPOINT_INTERVAL_SECONDS
+        return _CHECKPOINT_INTERVAL_SECONDS
+
     def _checkpoint_if_needed(self) -> None:
-        """Takes a checkpoint if a client is waiting for one, or if many writes are staged."""
-        if self._unacknowledged or len(self._root.staged) >= _MAX_STAGED_WRITES:
+        """Takes a checkpoint if a client is waiting for one, or if that frees much memory."""
+        staged = self._root.staged
+        if (
+            self._unacknowledged
+            or len(staged) >= _MAX_STAGED_WRITES
+            or (self._scheduler.has_backlog and staged.are_caches_full)
+        ):
             self._checkpoint()
 
     def _checkpoint(self) -> None:
@@ -401,7 +419,7 @@ class Daemon:
         problems += [f"{name}: {_SEEDING}" for name in self._seed_queues]
         samples = process_samples(self._root.store, self.is_config_refused)
         self.latest = Snapshot(list(self._snapshots.values()), samples, problems)
-        self._publish_at = time.monotonic() + _CHECKPOINT_INTERVAL_SECONDS
+        self._published_at = time.monotonic()
 
     def _refresh_and_checkpoint(self, names: Iterable[str]) -> None:
         """Finishes all the deferred work of these monitors, and makes it durable."""

@@ -30,6 +30,9 @@ TURN_SECONDS = 0.2
 _MAX_TURN_FACTOR = 5
 _MAX_TIME_SHARE = 0.5
 _BURST_SECONDS = 0.1
+# A patient turn waits so long for each further query, and takes on none after the second limit.
+_FOLLOW_UP_SECONDS = 0.1
+_PATIENT_TURN_SECONDS = 2.5
 
 
 class BusyError(Exception):
@@ -78,7 +81,7 @@ class Queries:
         self._wake = wake
         self._waiting: list[_Query] = []  # Oldest first.
         self._closed_because: str | None = None
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()  # It is notified when a query arrives.
         self._budget = TimeBudget(_MAX_TIME_SHARE, _BURST_SECONDS)
         self._is_turn_of_oldest = False
 
@@ -98,6 +101,7 @@ class Queries:
                 query.fail(BusyError(f"{MAX_WAITING} queries are waiting already"))
             else:
                 self._waiting.append(query)
+                self._lock.notify()
         if not query.answer.done():
             query.answer.add_done_callback(self._forget)
             self._wake()
@@ -111,8 +115,28 @@ class Queries:
         self,
         state: Callable[[str], State],
         prepare: Callable[[set[str]], None] = lambda _: None,
+        is_patient: bool = False,
     ) -> None:
-        """Runs at least one step. `prepare` first brings the named monitors up to date."""
+        """Runs at least one step. `prepare` first brings the named monitors up to date.
+
+        A view of the page makes several requests, one after another. In a backlog, each would wait
+        a second for more input to be applied and saved. So a patient turn awaits the next request.
+        """
+        started = time.monotonic()
+        self._run_steps(state, prepare)
+        while is_patient and time.monotonic() < started + _PATIENT_TURN_SECONDS:
+            with self._lock:
+                if not self._lock.wait_for(self._has_unanswered, _FOLLOW_UP_SECONDS):
+                    break
+            self._run_steps(state, prepare)
+        self._budget.charge(started, time.monotonic() - started)
+
+    def _has_unanswered(self) -> bool:
+        return any(not query.answer.done() for query in self._waiting)
+
+    def _run_steps(
+        self, state: Callable[[str], State], prepare: Callable[[set[str]], None]
+    ) -> None:
         started, queries = time.monotonic(), self._pending()
         prepare({query.monitor for query in queries})
         deadline = None
@@ -126,7 +150,6 @@ class Queries:
                 query.fail(error)
             if deadline and time.monotonic() >= deadline:
                 break
-        self._budget.charge(started, time.monotonic() - started)
 
     def turn_away(self, monitor: str, reason: str) -> None:
         """Fails the waiting queries of a monitor that a reload has edited or removed."""

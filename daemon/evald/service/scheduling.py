@@ -93,6 +93,11 @@ class SnapshotScheduler:
             due_at = min(due_at, self._active_rounds.due_at)
         return max(0, due_at - time.monotonic())
 
+    @property
+    def has_backlog(self) -> bool:
+        """True if any monitor is reading a backlog."""
+        return bool(self._backlog_started_at)
+
     def note_activity(self, monitor: str, is_behind: bool) -> None:
         """Records that a monitor has had input. The start or end of a backlog is shown at once.
 

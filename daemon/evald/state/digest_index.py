@@ -18,6 +18,7 @@ Digests = NDArray[np.void]
 Indexes = NDArray[np.intp]
 
 _FREE = -1
+_FILTER_BYTES_PER_DIGEST = 2
 # The hash is multiply-shift. Random multipliers keep any choice of ids from crowding the table.
 _LOW_MULTIPLIER, _HIGH_MULTIPLIER = (np.uint64(secrets.randbits(64) | 1) for _ in range(2))
 
@@ -96,3 +97,32 @@ class DigestIndex:
 
     def _next_cells(self, cells: Indexes) -> Indexes:
         return (cells + 1) & (len(self._cells) - 1)
+
+
+class DigestFilter:
+    """Is a Bloom filter of digests: it may wrongly say that it has one, but never that it lacks it.
+
+    A digest sets two bits. With 16 bits for each, 1.4% of absent digests seem to be present.
+
+    >>> added, other = np.array([b"a" * 16], "V16"), np.array([b"b" * 16], "V16")
+    >>> (known := DigestFilter(capacity=1000)).add(added)
+    >>> known.may_have(added).tolist(), known.may_have(other).tolist()
+    ([True], [False])
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self._bytes = np.zeros(_FILTER_BYTES_PER_DIGEST * capacity + 1, np.uint8)
+
+    def add(self, digests: Digests) -> None:
+        np.bitwise_or.at(self._bytes, *self._bits(digests))
+
+    def may_have(self, digests: Digests) -> NDArray[np.bool_]:
+        indexes, masks = self._bits(digests)
+        is_set = self._bytes.take(indexes) & masks != 0
+        return np.asarray(is_set[::2] & is_set[1::2])
+
+    def _bits(self, digests: Digests) -> tuple[Indexes, NDArray[np.uint8]]:
+        """Returns the byte and the bit that each half of each digest chooses."""
+        halves = np.ascontiguousarray(digests).view("<u8")
+        indexes = (halves >> np.uint64(3)) % np.uint64(len(self._bytes))
+        return indexes.view(np.intp), (1 << (halves & 7)).astype(np.uint8)

@@ -14,11 +14,12 @@ True
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from operator import attrgetter
 from typing import Any, Protocol
 
 from evald.model import codec
-from evald.state.store import KeyRange, Store
+from evald.state.store import KeyRange, SortedWrites, Store, UnreplicatedStore
 
 CACHE_BYTES = 128 * 2**20
 
@@ -41,9 +42,16 @@ class Cache(Protocol):
     size_bytes: int
 
     @property
+    def unsaved_bytes(self) -> int:
+        """What the next save will add to `size_bytes`."""
+
+    @property
     def wants_to_spill(self) -> bool: ...
 
     def spill(self) -> None: ...
+
+    def spilling(self) -> AbstractContextManager[SortedWrites]:
+        """Provides the values for the block to write, and then frees the memory."""
 
 
 class StagedWrites(dict[bytes, bytes | None]):
@@ -56,8 +64,15 @@ class StagedWrites(dict[bytes, bytes | None]):
         self.cache_bytes = CACHE_BYTES  # The memory that all the caches may take together.
         # These are keyed by prefix, so that a monitor that is reopened replaces its old cache.
         self.caches: dict[bytes, Cache] = {}
+        self.spilling_cache: Cache | None = None  # Its values are part of the checkpoint.
         # By the prefix of the keyspace that asked, the keys to purge after the next checkpoint.
         self.purges: dict[bytes, set[KeyRange]] = {}
+
+    @property
+    def are_caches_full(self) -> bool:
+        """True if the caches take too much memory. They can free it only at a checkpoint."""
+        sizes = (cache.size_bytes + cache.unsaved_bytes for cache in self.caches.values())
+        return sum(sizes) > self.cache_bytes
 
 
 class Keyspace:
@@ -127,12 +142,30 @@ class Keyspace:
         """Has the next `commit` remove these keys' earlier values from the store's files."""
         self.staged.purges.setdefault(self.prefix, set()).update(ranges)
 
+    def try_spill_with_commit(self, cache: Cache) -> bool:
+        """Makes a cache spill in the next checkpoint, if it would have to spill just after it.
+
+        The cache then need not log its changes. It must not change again before the `commit`.
+        """
+        staged = self.staged
+        is_large = cache.size_bytes + cache.unsaved_bytes > staged.cache_bytes // 2
+        may_spill = staged.spilling_cache is None and is_large and staged.are_caches_full
+        if may_spill and isinstance(self.store, UnreplicatedStore):
+            staged.spilling_cache = cache
+        return staged.spilling_cache is cache
+
     def commit(self) -> None:
         """Writes everything that is staged, in any keyspace of this tree, as one checkpoint.
 
         A cache may spill only when all its changes are durable, so this is also the time for that.
         """
-        self.store.write(self.staged)
+        spilling_cache, self.staged.spilling_cache = self.staged.spilling_cache, None
+        if spilling_cache is None:
+            self.store.write(self.staged)
+        else:
+            assert isinstance(self.store, UnreplicatedStore)
+            with spilling_cache.spilling() as run:
+                self.store.write_and_load(self.staged, run)
         self.staged.clear()
         caches = self.staged.caches.values()
         if sum(cache.size_bytes for cache in caches) > self.staged.cache_bytes:

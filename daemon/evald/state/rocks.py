@@ -12,6 +12,7 @@ import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
@@ -101,6 +102,10 @@ class RocksStore:
         self._has_written = False
         self._synced = rocksdict.WriteOptions()
         self._synced.sync = True
+        # An id is read once and then stays in its `IdTable`, so caching its block would only push
+        # other blocks out.
+        self._uncached = rocksdict.ReadOptions()
+        self._uncached.fill_cache(False)  # type: ignore[call-arg]
 
     def __enter__(self) -> Self:
         return self
@@ -109,13 +114,18 @@ class RocksStore:
         self._opened.close()
 
     def find(self, keys: Iterable[bytes]) -> dict[bytes, bytes]:
-        keys = sorted(keys)  # Here and in `write`, sorting saves RocksDB a third of its time.
-        found = zip(keys, self.find_each(keys), strict=True)
+        keys = sorted(keys)  # Here and in a write, sorting saves RocksDB a third of its time.
+        found = zip(keys, self._look_up(keys, None), strict=True)
         return {key: value for key, value in found if value is not None}
 
     def find_each(self, keys: list[bytes]) -> list[bytes | None]:
+        return self._look_up(keys, self._uncached)
+
+    def _look_up(
+        self, keys: list[bytes], options: rocksdict.ReadOptions | None
+    ) -> list[bytes | None]:
         with self._lookups, self._translated("cannot be read"):
-            return self._db.get(keys)  # type: ignore[arg-type, return-value]
+            return self._db.get(keys, None, options)  # type: ignore[arg-type, return-value]
 
     def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
         with self._translated("cannot be read"):
@@ -127,26 +137,20 @@ class RocksStore:
             cursor.status()  # A damaged block ends the scan silently, and only this raises.
 
     def write(self, changes: Mapping[bytes, bytes | None]) -> None:
-        batch, keys = rocksdict.WriteBatch(raw_mode=True), sorted(changes)
-        _fill(batch, [(keys, list(map(changes.__getitem__, keys)))])
+        _fill(batch := rocksdict.WriteBatch(raw_mode=True), _in_order(changes))
         self._commit(batch)
 
     def load(self, run: SortedWrites, count: int) -> None:
-        """Ingests a long run as an SST file, bypassing the write-ahead log and the memtable."""
         with self._writing, self._translated("cannot be written"):
             if count < MIN_KEYS_FOR_SST_FILE:
                 _fill(batch := rocksdict.WriteBatch(raw_mode=True), run)
                 self._db.write(batch)
-                return
-            path, file = self._folder / "run.sst", rocksdict.SstFileWriter(self._options)
-            # After a crash, this name may be a hard link to a file that the database still uses.
-            path.unlink(missing_ok=True)
-            file.open(str(path))
-            _fill(file, run)
-            file.finish()
-            moving = rocksdict.IngestExternalFileOptions()
-            moving.set_move_files(True)
-            self._db.ingest_external_file([str(path)], moving)
+            else:
+                self._ingest([run])
+
+    def write_and_load(self, changes: Mapping[bytes, bytes | None], run: SortedWrites) -> None:
+        with self._numbered_write() as serial:
+            self._ingest([run, _in_order({**changes, _SERIAL: serial})])
 
     def erase(self, prefix: bytes) -> None:
         """Deletes every key with this prefix at once, however many there are."""
@@ -178,15 +182,44 @@ class RocksStore:
             rocksdict.Checkpoint(self._db).create_checkpoint(str(folder / "db"))
         (folder / "stamp").write_bytes(self._stamp_text())
 
+    def _ingest(self, runs: list[SortedWrites]) -> None:
+        """Writes each run as an SST file, bypassing the write-ahead log and the memtable.
+
+        RocksDB syncs the files, and then adds all of them to the database or none.
+        """
+        paths = []
+        for number, run in enumerate(runs):
+            parts = iter(run)
+            if (first_part := next(parts, None)) is None:  # RocksDB refuses an empty file.
+                continue
+            path = self._folder / f"run{number or ''}.sst"
+            file = rocksdict.SstFileWriter(self._options)
+            # After a crash, this name may be a hard link to a file that the database still uses.
+            path.unlink(missing_ok=True)
+            file.open(str(path))
+            _fill(file, chain([first_part], parts))
+            file.finish()
+            paths.append(str(path))
+        moving = rocksdict.IngestExternalFileOptions()
+        moving.set_move_files(True)
+        if paths:
+            self._db.ingest_external_file(paths, moving)
+
     def _commit(self, batch: rocksdict.WriteBatch) -> None:
+        with self._numbered_write() as serial:
+            batch.put(_SERIAL, serial)
+            self._db.write(batch, self._synced)
+
+    @contextmanager
+    def _numbered_write(self) -> Iterator[bytes]:
+        """Provides the serial number that the block must make durable, and then stamps it."""
         with self._writing, self._translated("cannot be written"):
             if not self._has_written:  # From here on, an older evald must refuse the folder.
                 self._write_stamp()
                 os.fsync(self._stamp)
                 self._has_written = True
             self._serial += 1
-            batch.put(_SERIAL, b"%d" % self._serial)
-            self._db.write(batch, self._synced)
+            yield b"%d" % self._serial
             self._write_stamp()
 
     def _write_stamp(self) -> None:
@@ -261,6 +294,11 @@ def _advice(error: str) -> str:
         if os.strerror(number) in error:
             return advice
     return f"It looks damaged. {_RESTORE}" if _SIGNS_OF_DAMAGE.search(error) else _FIX_THE_CAUSE
+
+
+def _in_order(changes: Mapping[bytes, bytes | None]) -> SortedWrites:
+    keys = sorted(changes)
+    return [(keys, list(map(changes.__getitem__, keys)))]
 
 
 def _fill(target: rocksdict.WriteBatch | rocksdict.SstFileWriter, run: SortedWrites) -> None:

@@ -1,7 +1,7 @@
 """Defines what evald needs from a key-value store, and gives an implementation in memory."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 FORMAT = 3  # The version of all that is stored. migration.py upgrades older state.
 
@@ -46,6 +46,14 @@ class Store(Protocol):
         """Gives what has been written so far to any `evald backup` that is waiting."""
 
 
+@runtime_checkable
+class UnreplicatedStore(Store, Protocol):
+    """A store whose writes go nowhere else, so it needs no log of the keys that it gets in bulk."""
+
+    def write_and_load(self, changes: Mapping[bytes, bytes | None], run: SortedWrites) -> None:
+        """Does a `write` and a `load` of other keys, both or neither. Both are then durable."""
+
+
 class MemoryStore:
     """A store for replays and the demo, which is lost when the process ends."""
 
@@ -71,6 +79,10 @@ class MemoryStore:
                     self._values.pop(key, None)
                 else:
                     self._values[key] = value
+
+    def write_and_load(self, changes: Mapping[bytes, bytes | None], run: SortedWrites) -> None:
+        self.write(changes)
+        self.load(run, count=0)
 
     def erase(self, prefix: bytes) -> None:
         self.write({key: None for key, _ in self.scan(prefix)})

@@ -72,16 +72,18 @@ class NameTable:
         """Counts predictions, which are in order of arrival, and admits new names where it can."""
         distinct_digests, indexes = distinct(digests)
         members = [self._members.get(digest) for digest in distinct_digests.tolist()]
-        known = [member for member in members if member is not None]
-        if len(known) < len(members):
+        # A field with more values than the table holds has unknown names in every batch, though
+        # none of them can be admitted for a long time.
+        if None in members and arrivals[-1] >= self._full_until:
             self._admit_one_by_one(digests.tolist(), arrivals.tolist(), names)
             return
-        last_arrivals = np.empty(len(known), np.int64)
+        last_arrivals = np.empty(len(members), np.int64)
         last_arrivals[indexes] = arrivals  # Where an index repeats, NumPy keeps the last value.
         counts = np.bincount(indexes).tolist()
-        for member, arrival, count in zip(known, last_arrivals.tolist(), counts, strict=True):
-            member.last_arrival = arrival
-            member.predictions += count
+        for member, arrival, count in zip(members, last_arrivals.tolist(), counts, strict=True):
+            if member is not None:
+                member.last_arrival = arrival
+                member.predictions += count
 
     def codes(self, digests: Digests, arrivals: Ints) -> Ints:
         """Returns the codes of predictions that arrived at these times.

@@ -1,10 +1,12 @@
 """Holds everything that one monitor keeps about the join's changes.
 
     add -+-> ledger, completeness, write-ahead log
-         +-> buffer -- flush --> tables of names, windows, history, costliest errors
+         +-> buffer -+-> tables of names, history, costliest errors
+                     +-> delay queue -> windows
 
 The counts never depend on how the stream was cut into batches, or on a restart. That allows small
-batches to wait in the buffer. A reader must therefore call `flush` first.
+batches to wait in the buffer, and large ones in the delay queue. A reader must therefore call
+`flush` first.
 
 A pair is a prediction with its true class. A report is a pair with a label that really arrived,
 whereas `pairs` also has censored predictions and default labels. The watermark is the time up to
@@ -28,7 +30,7 @@ from evald.model.changes import Changes, Forgotten, Names, PairRows, PredictionR
 from evald.model.tables import Ints
 from evald.state.keyspace import Keyspace
 from evald.summaries.activity import VersionActivity
-from evald.summaries.buffer import ChangeBuffer
+from evald.summaries.buffer import ChangeBuffer, DelayQueue
 from evald.summaries.cells import CellSums, keyed_by_score_step
 from evald.summaries.completeness import WindowCompleteness
 from evald.summaries.count_window import CountWindow
@@ -41,9 +43,9 @@ from evald.summaries.top_errors import CostliestErrors
 from evald.summaries.volume import NewPredictions, PredictionCounts
 from evald.summaries.window_cache import WindowCache
 from evald.summaries.window_grid import WindowGrid
-from evald.summaries.windows import SummaryT, sorted_by
+from evald.summaries.windows import SummaryT, sorted_by, window_start
 from evald.summaries.write_ahead_log import WriteAheadLog
-from evald.times import DAY, MINUTE, NO_TIME
+from evald.times import DAY, END_OF_TIME, MINUTE, NO_TIME
 
 _Rows = TypeVar("_Rows", bound=PredictionRows)
 
@@ -60,10 +62,12 @@ class Summaries:
         watermark: int,
         report_layout: ReportLayout = EVERY_REPORT,
         ids: Keyspace | None = None,
+        memory_share: float = 1,
     ) -> None:
         """Resumes from the last checkpoint, which was taken at this watermark.
 
-        `ids` is where the texts of ids are stored, or None if they are not shown.
+        `ids` is where the texts of ids are stored, or None if they are not shown. The labels of a
+        multi-label monitor each have a `Summaries`, and so only a `memory_share` of a delay queue.
         """
         self.watermark = watermark
         self.monitor = monitor
@@ -111,11 +115,13 @@ class Summaries:
 
         self._log = WriteAheadLog(monitor.slices, keyspace.under("changes"))
         self._buffer = ChangeBuffer()
+        self._delayed = DelayQueue(memory_share)
         for changes in self._log.recover():
             self._buffer.add(changes)
 
     def add(self, changes: Changes) -> None:
         """Counts a batch in the ledger, and buffers it for everything else."""
+        self.drain_full_buffer()
         traced = changes.traced
         # No sum needs the fields that are dropped here.
         changes = replace(changes, traced=None, inputs=None, sequences={}, ingest=())
@@ -123,8 +129,11 @@ class Summaries:
         self.completeness.record(changes)
         self._log.add(changes)
         self._buffer.add(changes, traced)
+
+    def drain_full_buffer(self) -> None:
+        """Adds up the buffered changes, if there are enough of them to be worth the fixed cost."""
         if self._buffer.is_full:
-            self.flush()
+            self._add_up(may_delay=True)
 
     def advance(self, watermark: int) -> None:
         """Moves the windows' end forward. It never moves back, so this may precede the changes."""
@@ -132,21 +141,8 @@ class Summaries:
         self.errors.advance(watermark)
 
     def flush(self) -> None:
-        """Adds up the buffered changes, and drops whatever has left its window."""
-        if (changes := self._buffer.take_changes()) is not None:
-            self.advance(changes.watermark)
-            self._admit_names(changes)
-            self._update_sketched_windows()
-            for number, piece in enumerate(_in_pieces(changes)):
-                if number:  # This caps the rows that the last piece added, and expires nothing.
-                    self.history.advance(self.history.watermark)
-                self._add_to_windows(self._translate_names(piece, NameTable.codes))
-                self.history.add(self._translate_names(piece, NameTable.unless_pooled))
-            self.activity.record(changes)
-        for grid in self._grids:
-            grid.advance(self.watermark)
-        self._flush_errors()
-        self.errors.prune_count_windows()
+        """Adds up all the changes so far, and drops whatever has left its window."""
+        self._add_up(may_delay=False)
 
     def forget(self, forgotten: Forgotten) -> bool:
         """Erases the rows of these ids, and returns whether any was among the costliest errors.
@@ -177,6 +173,33 @@ class Summaries:
         """Frees the memory of whatever can be read back or computed again. No result changes."""
         self.cache.evict_for_idle_monitor()
         self.history.evict()
+
+    def _add_up(self, may_delay: bool) -> None:
+        """Empties the buffer. With `may_delay`, the windows may get the latest changes later."""
+        if (changes := self._buffer.take_changes()) is not None:
+            self.advance(changes.watermark)
+            self._admit_names(changes)
+            self._update_sketched_windows()
+            for piece in _in_pieces(changes):
+                self.history.add(self._translate_names(piece, NameTable.unless_pooled))
+            self.activity.record(changes)
+            self._delayed.add(changes)
+        for changes in self._delayed.take(
+            self._shortest_window_start if may_delay else END_OF_TIME
+        ):
+            for piece in _in_pieces(changes):
+                self._add_to_windows(self._translate_names(piece, NameTable.codes))
+        for grid in self._grids:
+            grid.advance(self.watermark)
+        self._flush_errors()
+        if not self._delayed:
+            self.errors.prune_count_windows()
+
+    @property
+    def _shortest_window_start(self) -> int:
+        """The latest start of any sliding window, or `END_OF_TIME` if no window slides."""
+        start = max(window_start(window, self.watermark) for window in self.monitor.windows)
+        return END_OF_TIME if start == NO_TIME else start
 
     def _save_in_full(self) -> None:
         self.flush()

@@ -9,8 +9,6 @@ from confluent_kafka import Producer
 
 from tests.bench import traffic
 
-STEP_MS = 2  # from one prediction to the next
-LABEL_LAG = 50_000  # predictions
 PARTITIONS = 3
 SHADOW = "next"
 _FEATURES = json.dumps(
@@ -30,16 +28,22 @@ class Backlog:
     versions: int = 1
     has_shadow: bool = False
     producer: dict = field(default_factory=dict)
+    step_ms: int = 2  # from one prediction to the next
+    label_lag: int = 50_000  # predictions
+    slice_values: int = 100
+    slice_skew: float = 1.5  # the exponent of Zipf's law, or 0 for even use
+    ended_ms_ago: int = 0
+    seed: int = 0
 
     def fill(self, broker, topics):
         """Returns the true cost."""
-        chance = np.random.default_rng(0)
+        chance = np.random.default_rng(self.seed)
         fraud, scores, amounts = traffic.draw(self.pairs, chance)
         ids = _uuids(self.pairs, chance)
-        lag, labelled = LABEL_LAG, np.arange(self.pairs)
+        lag, labelled = self.label_lag, np.arange(self.pairs)
         if self.are_labels_late:
             lag, labelled = self.pairs, chance.permutation(self.pairs)
-        start = int(time.time() * 1000) - STEP_MS * (self.pairs + lag)
+        start = int(time.time() * 1000) - self.ended_ms_ago - self.step_ms * (self.pairs + lag)
         predictions = self._predictions(ids, scores.tolist(), amounts.tolist(), chance)
         outcomes = (
             (n + lag, f'"id": "{ids[row]}", "label": "{"fraud" if fraud[row] else "legit"}"')
@@ -49,7 +53,7 @@ class Backlog:
         producer = Producer(options | self.producer)
         for topic, events in zip(topics, (predictions, outcomes), strict=True):
             for turn, fields in events:
-                at = start + STEP_MS * turn
+                at = start + self.step_ms * turn
                 message = f'{{{fields}, "time": {at}}}'
                 producer.produce(topic, message, partition=turn % PARTITIONS, timestamp=at)
                 if turn % 25_000 == 0:
@@ -60,7 +64,10 @@ class Backlog:
 
     def _predictions(self, ids, scores, amounts, chance):
         versions = (chance.integers(self.versions, size=self.pairs) + 1).tolist()
-        values = chance.zipf(1.5, self.pairs).clip(max=100).tolist()
+        if self.slice_skew:
+            values = chance.zipf(self.slice_skew, self.pairs).clip(max=self.slice_values).tolist()
+        else:
+            values = chance.integers(self.slice_values, size=self.pairs).tolist()
         for n, (id, score, amount) in enumerate(zip(ids, scores, amounts, strict=True)):
             fields = f'"id": "{id}", "score": {score}, "amount": {amount}'
             for dimension in self.monitor.get("slices", []):
@@ -88,6 +95,17 @@ BACKLOGS = {
     "sliced": Backlog(2_000_000, {"slices": ["country", "merchant"]}, versions=3),
     "shadowed": Backlog(1_000_000, has_shadow=True),
     "unbatched": Backlog(1_000_000, producer={"batch.num.messages": 1}),
+    # Nothing was tuned on these two.
+    "compressed": Backlog(
+        1_500_000,
+        {"slices": ["merchant"]},
+        is_wide=True,
+        versions=2,
+        slice_values=5000,
+        slice_skew=1.1,
+        producer={"compression.type": "zstd"},
+    ),
+    "slow": Backlog(1_500_000, {"slices": ["country"]}, step_ms=40, label_lag=200_000),
 }
 
 

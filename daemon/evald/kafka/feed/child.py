@@ -1,37 +1,33 @@
 """Runs the process that reads Kafka for the daemon.
 
 Each monitor has its own thread, so that its problems hold up no other monitor. That thread sleeps
-while the monitor is idle: see polling.py. Three more threads poll for the idle monitors, write to
-the pipe, and copy offsets. The main thread reads the daemon's messages.
+while the monitor is idle: see polling.py. More threads poll for the idle monitors, write to the
+pipe, copy offsets, and tend the workers of decoding.py. The main thread reads the daemon's
+messages.
 
 The process keeps no state. It exits when the daemon's end of the pipe closes, for any reason, and
 when any thread raises. The daemon then starts another from the last positions that it received.
 """
 
-import gc
 import logging
 import os
-import signal
 import socket
 import sys
 import threading
 from contextlib import suppress
 from queue import Queue
 
-from evald import logs
 from evald.clock import WALL
-from evald.kafka.feed.pipe import Hurry, pack, wait_for_message
+from evald.kafka.feed.decoding import DecoderPool
+from evald.kafka.feed.pipe import Hurry, pack, prepare_child, wait_for_message
 from evald.kafka.feed.polling import IdlePartitionPoller
 from evald.kafka.feed.reader import MonitorReader
 from evald.kafka.offsets import OffsetCopier
-from evald.process import tune_process
 
 log = logging.getLogger("evald.kafka.feed")
 
-_MAX_QUEUED_MESSAGES = 6  # This lets reading continue while the daemon writes a checkpoint.
+_MAX_QUEUED_MESSAGES = 4  # This lets reading continue while the daemon writes a checkpoint.
 _FINAL_OFFSET_COPY_SECONDS = 1
-# Records are allocated by the ten thousand and form no cycles, so garbage is seldom collected.
-_ALLOCATIONS_PER_COLLECTION = 100_000
 
 
 def main(pipe: socket.socket) -> None:
@@ -40,26 +36,25 @@ def main(pipe: socket.socket) -> None:
     The first message says what to read. Each later one is a `Hurry`, or maps monitors to the
     positions that a checkpoint holds, which are copied to consumer groups for lag dashboards.
     """
-    # systemd sends SIGTERM to the daemon as well, which then closes the pipe.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     incoming = pipe.makefile("rb")
     config, source_positions, log_settings, wall_clock_offset = wait_for_message(incoming)
     # The child adopts the daemon's wall clock, so that both agree even if the system's time has
     # just been changed.
     WALL.offset = wall_clock_offset
-    logs.configure(**log_settings)
+    prepare_child(log_settings)
     threading.excepthook = _exit_on_thread_failure
-    tune_process()
-    gc.freeze()  # Later collections then skip the objects of imports and of the config.
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
 
     outgoing: Queue[bytes] = Queue(_MAX_QUEUED_MESSAGES)
     threading.Thread(target=_write_to_pipe, args=(outgoing, pipe)).start()
     poller = IdlePartitionPoller(config.kafka, lambda heartbeat: outgoing.put(pack(heartbeat)))
     threading.Thread(target=poller.run).start()
+    decoder_pool = DecoderPool(config)
+    threading.Thread(target=decoder_pool.stop_idle_workers).start()
     readers = {}
     for name, source_position in source_positions.items():
-        readers[name] = MonitorReader(name, config, config.kafka, source_position, poller)
+        readers[name] = MonitorReader(
+            name, config, config.kafka, source_position, poller, decoder_pool=decoder_pool
+        )
         threading.Thread(target=_queue_deliveries, args=(readers[name], outgoing)).start()
 
     copier = OffsetCopier(config, config.kafka)

@@ -11,9 +11,7 @@ read. It is *durable* once a checkpoint holds it.
 
 import logging
 import signal
-import socket
 import subprocess
-import sys
 import time
 from collections import Counter, deque
 from collections.abc import Mapping
@@ -24,7 +22,7 @@ from evald import logs
 from evald.clock import WALL
 from evald.config.root import Config
 from evald.errors import EvaldError
-from evald.kafka.feed.pipe import Heartbeat, Hurry, Pipe
+from evald.kafka.feed.pipe import Heartbeat, Hurry, Pipe, start_child
 from evald.model.events import Events
 from evald.model.source import SourceBatch, SourcePosition, health
 
@@ -174,14 +172,7 @@ class KafkaFeed:
         for delivery in self._startup_deliveries:
             self._remember(delivery)
         self._unsent_durable = dict(self._durable)
-        parent_end, child_end = socket.socketpair()
-        with child_end:
-            self._child = subprocess.Popen(
-                [sys.executable, "-P", "-m", f"{__package__}.child", str(child_end.fileno())],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[child_end.fileno()],
-                start_new_session=True,  # Ctrl-C then reaches only the daemon.
-            )
+        self._child, parent_end = start_child(f"{__package__}.child")
         self._pipe = Pipe(parent_end)
         self._pipe.send((self._config, dict(source_positions), logs.settings(), WALL.offset))
 

@@ -1,4 +1,4 @@
-"""Carries messages between the daemon and its reader process. Each is a length, then a pickle.
+"""Starts the reader's processes, and carries their messages. Each is a length, then a pickle.
 
 The daemon first sends the child what to read. After that it sends `Hurry`, or a map of the
 positions that have become durable. The child sends `SourceBatch` and `Heartbeat`.
@@ -10,16 +10,26 @@ A position (a monitor's offsets) is *durable* once a checkpoint holds it. A *del
 `SourceBatch`. A *watermark* is the time up to which a monitor's input has been read.
 """
 
+import gc
+import io
 import pickle
 import selectors
+import signal
 import socket
+import subprocess
+import sys
 import threading
 import time
 from contextlib import suppress
 from typing import Any, BinaryIO, NamedTuple
 
+from evald import logs
+from evald.process import tune_process
+
 _LENGTH_BYTES = 8
-_READ_BYTES = 2**20
+_WAKEUP_BYTES = 2**16
+# Records are allocated by the ten thousand and form no cycles, so garbage is seldom collected.
+_ALLOCATIONS_PER_COLLECTION = 100_000
 
 
 class Heartbeat(NamedTuple):
@@ -35,9 +45,38 @@ class Hurry(NamedTuple):
     monitor: str
 
 
+def start_child(module: str) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    """Runs a module in a new process, whose argument is the number of its end of a new pipe."""
+    parent_end, child_end = socket.socketpair()
+    with child_end:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", module, str(child_end.fileno())],
+            stdin=subprocess.DEVNULL,
+            pass_fds=[child_end.fileno()],
+            start_new_session=True,  # Ctrl-C then reaches only the daemon.
+        )
+    return process, parent_end
+
+
+def prepare_child(log_settings: dict[str, str]) -> None:
+    """Sets up a child process, once it has its imports and its config."""
+    # systemd sends SIGTERM to the daemon as well, which then closes the pipe.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    logs.configure(**log_settings)
+    tune_process()
+    gc.freeze()  # Later collections then skip the objects of imports and of the config.
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+
+
 def pack(message: object) -> bytes:
-    body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-    return len(body).to_bytes(_LENGTH_BYTES) + body
+    # The length is filled in afterward, since prepending it would copy megabytes.
+    packed = io.BytesIO()
+    packed.seek(_LENGTH_BYTES)
+    pickle.dump(message, packed, pickle.HIGHEST_PROTOCOL)
+    length = packed.tell() - _LENGTH_BYTES
+    packed.seek(0)
+    packed.write(length.to_bytes(_LENGTH_BYTES))
+    return packed.getvalue()
 
 
 def wait_for_message(stream: BinaryIO) -> Any:
@@ -52,11 +91,14 @@ def wait_for_message(stream: BinaryIO) -> Any:
 class Pipe:
     """Wraps the daemon's end of the socket, and buffers partial messages in both directions."""
 
+    _unfilled: memoryview  # This is the part of `_received` that is still to come.
+    _is_reading_length: bool
+
     def __init__(self, sock: socket.socket) -> None:
         sock.setblocking(False)
         self._socket = sock
         self._unsent = bytearray()
-        self._received = bytearray()
+        self._expect(_LENGTH_BYTES, is_length=True)
         self._wakeup_reader, self._wakeup_writer = socket.socketpair()
         self._wakeup_writer.setblocking(False)
         # Without this lock, `wake` could write to a file descriptor that was closed and reused.
@@ -82,9 +124,9 @@ class Pipe:
         Raises EOFError once the child is gone.
         """
         deadline = time.monotonic() + timeout_seconds
-        while missing := self._missing_bytes():
+        while self._unfilled:
             try:
-                data = self._socket.recv(min(missing, _READ_BYTES))
+                count = self._socket.recv_into(self._unfilled)
             except BlockingIOError:
                 self._write_unsent()
                 seconds_left = deadline - time.monotonic()
@@ -93,11 +135,13 @@ class Pipe:
                 continue
             except OSError:
                 raise EOFError from None
-            if not data:
+            if not count:
                 raise EOFError
-            self._received += data
-        message = memoryview(self._received)[_LENGTH_BYTES:]
-        self._received = bytearray()
+            self._unfilled = self._unfilled[count:]
+            if self._is_reading_length and not self._unfilled:
+                self._expect(int.from_bytes(self._received), is_length=False)
+        message = self._received
+        self._expect(_LENGTH_BYTES, is_length=True)
         return pickle.loads(message)
 
     def wake(self) -> None:
@@ -111,11 +155,11 @@ class Pipe:
             for sock in (self._socket, self._wakeup_reader, self._wakeup_writer):
                 sock.close()
 
-    def _missing_bytes(self) -> int:
-        """Returns how many bytes the current message lacks, or its length if that is incomplete."""
-        prefix = self._received[:_LENGTH_BYTES]
-        body_bytes = int.from_bytes(prefix) if len(prefix) == _LENGTH_BYTES else 0
-        return _LENGTH_BYTES + body_bytes - len(self._received)
+    def _expect(self, byte_count: int, is_length: bool) -> None:
+        """Makes room for what comes next, which is either a message's length or its body."""
+        self._received = bytearray(byte_count)
+        self._unfilled = memoryview(self._received)
+        self._is_reading_length = is_length
 
     def _write_unsent(self) -> None:
         # An error means that there is no room, or that the child died, which `receive` will find.
@@ -131,4 +175,4 @@ class Pipe:
             selector.register(self._socket, events)
             selector.register(self._wakeup_reader, selectors.EVENT_READ)
             ready = [key.fileobj for key, _ in selector.select(timeout_seconds)]
-        return self._wakeup_reader in ready and bool(self._wakeup_reader.recv(_READ_BYTES))
+        return self._wakeup_reader in ready and bool(self._wakeup_reader.recv(_WAKEUP_BYTES))

@@ -11,32 +11,53 @@ to resume from and the *watermark*, which is the time up to which records have b
 """
 
 import logging
+import math
 import threading
 import time
-from collections.abc import Generator, Iterator
-from dataclasses import replace
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
 
 from evald.clock import wall_clock
 from evald.config.kafka import Kafka
 from evald.config.root import Config
-from evald.decode.decoder import Decoder
 from evald.decode.registry import RegistryUnavailableError
 from evald.join.alignment import count_mistimed, latest_believed_timestamp, timestamp_tolerance
 from evald.kafka.client import BrokerClientPool
-from evald.kafka.feed.partition_set import ALL_PARTITIONS, Assignment, FetchBudget, PartitionSet
+from evald.kafka.feed.decoding import Decoded, DecoderPool, Released, TopicDecoders
+from evald.kafka.feed.partition_set import (
+    ALL_PARTITIONS,
+    Assignment,
+    FetchBudget,
+    PartitionSet,
+    Release,
+)
 from evald.kafka.feed.polling import METADATA_REFRESH_SECONDS, POLL_SECONDS, IdlePartitionPoller
 from evald.kafka.partition import NO_EPOCH
 from evald.kafka.problems import UnreadableError
 from evald.model.events import Events
-from evald.model.records import Records
 from evald.model.source import Gap, SourceBatch, SourcePosition, health
-from evald.times import NO_TIME
+from evald.times import DAY, NO_TIME
 
 log = logging.getLogger(__name__)
 
 # Failures are reported only once they have lasted this long. A change of leader takes less.
 _GRACE_SECONDS = 2
 _RETRY_SECONDS = 1
+# In a backlog, a delivery is made once it has this many events, or has been gathered for this long.
+GATHERED_EVENTS = 120_000
+_MAX_GATHERING_SECONDS = 1
+# The detectors' work grows with the time that a delivery covers, and the daemon does it in one go.
+_MAX_GATHERED_SPAN = DAY
+
+
+@dataclass
+class _Round:
+    """Holds the records that one round has released, until they are delivered."""
+
+    release: Release
+    decoding: Future[Decoded] | None = None  # This is set if a worker is decoding them.
 
 
 class MonitorReader:
@@ -53,6 +74,7 @@ class MonitorReader:
         source_position: SourcePosition,
         poller: IdlePartitionPoller | None = None,
         assignment: Assignment = ALL_PARTITIONS,
+        decoder_pool: DecoderPool | None = None,
     ) -> None:
         """Prepares to read the monitor `name`. It connects only when deliveries are asked for.
 
@@ -63,12 +85,8 @@ class MonitorReader:
         self._name = name
         self._monitor = monitor = config.monitors[name]
         self._assignment = assignment
-        # A topic has several decoders if several of the monitor's sources name it.
-        self._decoders = {topic: [decoder] for topic, decoder in assignment.extra_topics.items()}
-        for stream, source in monitor.sources:
-            decoder = Decoder(monitor, stream, source, config.schema_registry)
-            for topic in dict.fromkeys(source.topic):
-                self._decoders.setdefault(topic, []).append(decoder)
+        self._decoders = TopicDecoders(config, name, assignment.extra_topics)
+        self._decoder_pool = decoder_pool
         self._poller = poller
         self._pool = poller.pool if poller else BrokerClientPool.shared(kafka)
         self._fetch_budget = poller.fetch_budget if poller else FetchBudget()
@@ -83,20 +101,25 @@ class MonitorReader:
         self._logged_problem: str | None = None
 
     def deliveries(self) -> Iterator[SourceBatch]:
-        """Yields deliveries forever. It blocks between them while there is nothing to read."""
-        while True:
-            started_at = time.monotonic()
-            self._wakeup.clear()
-            has_moved = self._read()
-            released, gaps, source_position = self._partition_set.release()
-            events = yield from self._decode_with_retries(released)
-            # The position moves only here, as deliveries during a retry lack the released events.
-            self._source_position = source_position
-            released_count = sum(map(len, released.values()))
-            del released  # This saves memory, as hundreds of readers may be waiting to deliver.
-            yield self._make_delivery(events, gaps, self._kafka_problem)
-            del events
-            self._wait_for_next_round(started_at, has_moved, released_count)
+        """Yields deliveries forever. It blocks between them while there is nothing to read.
+
+        In a backlog, one delivery combines many rounds. The join and the summaries take far less
+        time for each event of a large batch.
+        """
+        gathered: list[SourceBatch] = []
+        for delivery, is_more_ready in self._rounds():
+            if not gathered:
+                deliver_at = time.monotonic() + _MAX_GATHERING_SECONDS
+            if _can_be_combined(delivery):
+                gathered.append(delivery)
+                has_room = _has_room(gathered, GATHERED_EVENTS * self._fetch_budget.fraction)
+                if not (is_more_ready and has_room and time.monotonic() < deliver_at):
+                    yield _take_combined(gathered)
+            else:
+                if gathered:
+                    yield _take_combined(gathered)
+                yield delivery
+            del delivery  # This saves memory, as hundreds of readers may be waiting for records.
 
     def hurry(self) -> None:
         """Makes the next round start at once. Any thread may call it."""
@@ -106,19 +129,67 @@ class MonitorReader:
         if not self._poller:
             self._pool.release()
 
-    def _wait_for_next_round(self, started_at: float, has_moved: bool, released_count: int) -> None:
-        made_progress = has_moved or released_count > 0
+    def _rounds(self) -> Iterator[tuple[SourceBatch, bool]]:
+        """Yields the delivery of each round, and whether the next one will follow without a wait.
+
+        In a backlog, the fetching runs a few rounds ahead of the pool's decoding.
+        """
+        pending = deque[_Round]()
+        while True:
+            started_at = time.monotonic()
+            self._wakeup.clear()
+            has_moved = self._read()
+            pending.append(_Round(self._partition_set.release()))
+            released_count = sum(map(len, pending[-1].release.records.values()))
+            made_progress = has_moved or released_count > 0
+            has_backlog = self._failing_since is None and (
+                released_count >= self._partition_set.release_limit
+                or (made_progress and self._partition_set.is_behind)
+            )
+            rounds_ahead = 0
+            if has_backlog and (pool := self._decoder_pool) and pool.size:
+                rounds_ahead = math.ceil(pool.size * self._fetch_budget.fraction)
+                records = pending[-1].release.records
+                pending[-1].decoding = pool.submit(self._name, records, wall_clock())
+            while len(pending) > rounds_ahead:
+                yield from self._finish_round(pending.popleft(), has_backlog or bool(pending))
+            if not has_backlog:
+                self._wait_for_next_round(started_at, made_progress, released_count)
+
+    def _finish_round(
+        self, this_round: _Round, is_more_ready: bool
+    ) -> Iterator[tuple[SourceBatch, bool]]:
+        """Yields the round's delivery, after empty ones while the schema registry is down."""
+        released, gaps, source_position = this_round.release
+        while True:
+            try:
+                decoding, this_round.decoding = this_round.decoding, None
+                decoded = (
+                    decoding.result() if decoding else self._decoders.decode(released, wall_clock())
+                )
+                break
+            except RegistryUnavailableError as error:
+                yield self._make_delivery(Events.empty(self._monitor), [], str(error)), False
+                time.sleep(_RETRY_SECONDS)
+                self._read()  # This keeps the reported lag up to date.
+        events = self._combine(decoded, released)
+        # The position moves only here, as deliveries during a retry lack the released events.
+        self._source_position = source_position
+        del this_round, released, decoding, decoded  # The reader may now wait long to deliver.
+        yield self._make_delivery(events, gaps, self._kafka_problem), is_more_ready
+
+    def _wait_for_next_round(
+        self, started_at: float, made_progress: bool, released_count: int
+    ) -> None:
         if self._kafka_problem:
             time.sleep(_RETRY_SECONDS)
-        elif self._failing_since is not None and not released_count:
-            time.sleep(POLL_SECONDS)  # This ignores `hurry`, which would not help.
+        elif self._failing_since is not None:
+            if not released_count:
+                time.sleep(POLL_SECONDS)  # This ignores `hurry`, which would not help.
         elif self._poller and not made_progress and self._partition_set.is_idle:
             self._sleep_while_idle(self._poller)
         else:
-            was_release_full = released_count >= self._partition_set.release_limit
-            has_backlog = was_release_full or (made_progress and self._partition_set.is_behind)
-            if not has_backlog:
-                self._wakeup.wait(started_at + POLL_SECONDS - time.monotonic())
+            self._wakeup.wait(started_at + POLL_SECONDS - time.monotonic())
 
     def _sleep_while_idle(self, poller: IdlePartitionPoller) -> None:
         """Sleeps while the poller watches the partitions, and then catches up on the watermark.
@@ -157,35 +228,18 @@ class MonitorReader:
         self._kafka_problem = None
         return has_moved
 
-    def _decode_with_retries(
-        self, released: dict[str, Records]
-    ) -> Generator[SourceBatch, None, Events]:
-        """Returns the events. While the schema registry is down, it yields empty deliveries."""
-        while True:
-            try:
-                return self._decode(released)
-            except RegistryUnavailableError as error:
-                yield self._make_delivery(Events.empty(self._monitor), [], str(error))
-                time.sleep(_RETRY_SECONDS)
-                self._read()  # This keeps the reported lag up to date.
-
-    def _decode(self, released: dict[str, Records]) -> Events:
-        """Decodes the released records, which are keyed by TOPIC/PARTITION, into events.
+    def _combine(self, decoded: Decoded, released: Released) -> Events:
+        """Returns the events that were decoded from the released records as one batch.
 
         It also counts the *mistimed* records: those with no timestamp, or with one that is more
         than the tolerance after the arrival time that join/alignment.py gave them. All other
         timestamps are *believed*, and deliveries report the latest of those.
         """
-        now = wall_clock()
-        parts = []
-        for partition_name, records in released.items():
-            topic, _, _ = partition_name.partition("/")
-            for decoder in self._decoders[topic]:
-                part = decoder.decode(records, now)
-                # A cluster's task puts the partition in the events' sequence numbers, so that
-                # shards can merge events in the order that a single daemon would have.
-                self._assignment.mark(partition_name, part)
-                parts.append(part)
+        for partition_name, part in decoded:
+            # A cluster's task puts the partition in the events' sequence numbers, so that shards
+            # can merge events in the order that a single daemon would have.
+            self._assignment.mark(partition_name, part)
+        parts = [part for _, part in decoded]
         events = Events.concatenate(parts) if parts else Events.empty(self._monitor)
 
         tolerance = timestamp_tolerance(self._monitor.wait)
@@ -219,3 +273,27 @@ class MonitorReader:
         else:
             log.info("%s: reading from Kafka has resumed", self._name)
         self._logged_problem = problem
+
+
+def _can_be_combined(delivery: SourceBatch) -> bool:
+    """Returns False if anything but its events depends on the delivery's own watermark.
+
+    A gap is dated by that watermark. A trailing expiry watermark protects the partners of exactly
+    this delivery's events, so a later one must not replace it.
+    """
+    position = delivery.source_position
+    is_expiry_held_back = position.expiry_watermark not in (None, position.watermark)
+    return not (delivery.gaps or delivery.problem or is_expiry_held_back)
+
+
+def _has_room(deliveries: list[SourceBatch], max_events: float) -> bool:
+    span = deliveries[-1].source_position.watermark - deliveries[0].source_position.watermark
+    size = sum(len(each.events) + len(each.events.rejections) for each in deliveries)
+    return size < max_events and span < _MAX_GATHERED_SPAN
+
+
+def _take_combined(deliveries: list[SourceBatch]) -> SourceBatch:
+    """Empties a list of consecutive deliveries, and returns them as one."""
+    last, parts = deliveries[-1], [delivery.events for delivery in deliveries]
+    deliveries.clear()
+    return last if len(parts) == 1 else replace(last, events=Events.concatenate(parts))

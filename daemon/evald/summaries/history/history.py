@@ -35,6 +35,7 @@ from evald.summaries.history.tables import (
 from evald.times import DAY, HOUR, MINUTE, NO_TIME
 
 TIERS = (Tier(MINUTE, 2 * DAY), Tier(HOUR, 400 * DAY), Tier(DAY, None))
+_MAX_UNPAGED_ROWS = 400_000  # These take about 50 MB.
 _BEFORE_ALL_EVENTS = 2 * NO_TIME + DAY  # Even an undated event, at `NO_TIME`, is later than this.
 _BEFORE_DATED_EVENTS = NO_TIME // 2  # Only undated events are earlier than this.
 
@@ -93,6 +94,9 @@ class History:
         self._buffer.add(changes)
         if self._buffer.is_full:
             self._flush()
+            # Moving rows to pages caps their buckets, which bounds the memory of a large request.
+            if sum(series.recent_row_bound for series in self._all_series()) > _MAX_UNPAGED_ROWS:
+                self._compact()
 
     def add_rows(self, table: HistoryTable, rows: Sums) -> None:
         """Adds rows to every tier of one table. Their `bucket` is a time, not a bucket's number."""

@@ -55,7 +55,7 @@ class Series:
         # The recent rows are these two together. The first is None while it is evicted.
         self._merged_recent: Sums | None = self._load("recent")
         self._unmerged: list[Sums] = []
-        self._recent_row_bound = row_count(self._recent)  # Merging can only make them fewer.
+        self.recent_row_bound = row_count(self._recent)  # Merging can only make them fewer.
         self._is_recent_saved = True
 
     def add(self, rows: Sums) -> Sums:
@@ -63,7 +63,7 @@ class Series:
         if row_count(rows) > _MAX_RECENT_ROWS:
             rows = self._merged(rows)
         self._unmerged.append({name: rows[name] for name in self._empty})
-        self._recent_row_bound += row_count(rows)
+        self.recent_row_bound += row_count(rows)
         self._is_recent_saved = False
         if len(self._unmerged) > _MAX_UNMERGED_BATCHES:
             self._merged_recent = self._recent
@@ -108,10 +108,7 @@ class Series:
         for expired in [number for number in self._page_numbers if number < first_page]:
             self._put_page(expired, self._empty)
         # The bound is checked first, because the exact count takes a merge.
-        if (
-            self._recent_row_bound <= _MAX_RECENT_ROWS
-            or row_count(self._recent) <= _MAX_RECENT_ROWS
-        ):
+        if self.recent_row_bound <= _MAX_RECENT_ROWS or row_count(self._recent) <= _MAX_RECENT_ROWS:
             return
         recent = _in_buckets(self._recent, first_bucket, np.iinfo(np.int64).max)
         for number in np.unique(recent["bucket"] // self._page_buckets).tolist():
@@ -120,7 +117,7 @@ class Series:
                 number, _in_buckets(recent, page_start, page_start + self._page_buckets)
             )
         self._merged_recent = self._empty
-        self._recent_row_bound = 0
+        self.recent_row_bound = 0
         self._is_recent_saved = False
 
     def save(self) -> None:
@@ -152,7 +149,7 @@ class Series:
         if self._unmerged:
             self._merged_recent = self._merged(stack([self._merged_recent, *self._unmerged]))
             self._unmerged = []
-            self._recent_row_bound = row_count(self._merged_recent)
+            self.recent_row_bound = row_count(self._merged_recent)
         return self._merged_recent
 
     def _merged(self, rows: Sums) -> Sums:
