@@ -80,9 +80,11 @@ def report_stuck_partitions_quickly(monkeypatch):
 class Reading:
     """Reads the monitor `m` only while a test waits on it, so the test decides what it misses."""
 
-    def __init__(self, settings, source_position=START):
+    def __init__(self, settings, source_position=START, pool=None):
         parsed = parse_config(settings)
-        self._source = MonitorReader("m", parsed, parsed.kafka, source_position).deliveries()
+        self._source = MonitorReader(
+            "m", parsed, parsed.kafka, source_position, decoder_pool=pool
+        ).deliveries()
         self.deliveries = []
 
     def until(self, check, timeout_seconds=60):

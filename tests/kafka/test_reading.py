@@ -7,6 +7,7 @@ import pytest
 from kafka import KafkaProducer
 
 from evald.clock import wall_clock
+from evald.kafka.feed import reader
 from evald.kafka.feed.partition_set import MAX_RELEASE_RECORDS
 from evald.times import MILLISECOND
 from tests.kafka.reading import (
@@ -70,7 +71,10 @@ def test_a_batch_larger_than_a_fetch_is_read_from_every_partition(kafka):
     assert Reading(config(kafka, m=monitor(topic))).catch_up().predicted == digests(range(3))
 
 
-def test_a_backlog_with_one_timestamp_comes_in_bounded_deliveries_predictions_first(kafka):
+def test_a_backlog_with_one_timestamp_comes_in_bounded_deliveries_predictions_first(
+    kafka, monkeypatch
+):
+    monkeypatch.setattr(reader, "GATHERED_EVENTS", 1)  # Each delivery is then one release.
     predictions, outcomes = kafka.create_topic(2), kafka.create_topic()
     ids, then = range(MAX_RELEASE_RECORDS + 3000), now_ms() - DAY_MS
     kafka.produce(outcomes, labels(ids), timestamps_ms=[then] * len(ids))
@@ -196,7 +200,8 @@ def test_an_open_transaction_stops_the_watermark_and_is_eventually_reported(kafk
     assert watermark < reading.events.predictions["arrival"][0] <= sent
 
 
-def test_records_that_hold_many_rows_come_in_bounded_deliveries(kafka):
+def test_records_that_hold_many_rows_come_in_bounded_deliveries(kafka, monkeypatch):
+    monkeypatch.setattr(reader, "GATHERED_EVENTS", 1)  # Each delivery is then one release.
     topic = kafka.create_topic(4)
     kafka.produce(topic, [[{"score": 0}] * 5000] * 60, compression_type="gzip")
     settings = config(kafka, m=monitor(topic))

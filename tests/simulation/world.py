@@ -37,6 +37,7 @@ def small_bounds(rng):
         patch.object(pipeline, "_MIN_EVENTS_TO_PREFETCH", rng.choice([1, 2000])),
         patch.object(keyspace, "CACHE_BYTES", rng.choice([2000, 2**27])),
         patch.object(buffer, "_FULL_ROWS", rng.choice([1, 20_000])),
+        patch.object(buffer, "_MAX_DELAYED_BYTES", rng.choice([2000, 2**26])),
         patch.object(fast_path, "MIN_STEPS", rng.choice([1, 24])),
         patch.object(id_table, "MAX_LOG_ENTRIES", rng.choice([1, 3, 100])),
     ):

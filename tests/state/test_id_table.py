@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 
+from evald.errors import EvaldError
 from evald.state import id_table, keyspace, rocks
 from evald.state.digest_index import DigestIndex
 from evald.state.id_table import IdTable
@@ -43,6 +44,8 @@ def test_the_table_behaves_as_a_dict_through_spills_crashes_and_changes_of_width
     monkeypatch.setattr(id_table, "MAX_LOG_ENTRIES", rng.choice([1, 4, 100]))
     monkeypatch.setattr(id_table, "_IDS_PER_LOG_ENTRY", 7)
     monkeypatch.setattr(id_table, "_KEYS_PER_CHUNK", 5)
+    monkeypatch.setattr(id_table, "_KEYS_PER_READ", 7)
+    monkeypatch.setattr(keyspace, "CACHE_BYTES", rng.choice([30, 1500, 2**27]))
     monkeypatch.setattr(rocks, "MIN_KEYS_FOR_SST_FILE", rng.choice([1, 20]))
     for _ in range(6):
         with RocksStore(tmp_path) as store:
@@ -50,6 +53,8 @@ def test_the_table_behaves_as_a_dict_through_spills_crashes_and_changes_of_width
             table = IdTable(root, rng.choice([4, WIDTH]))
             for _ in range(12):
                 numbers = rng.sample(everyone, rng.choice([1, 30]))
+                with table.prefetching(digests(rng.sample(everyone, rng.choice([0, 20])))):
+                    pass
                 size, slots = rng.choice([0, 3, 8, 20]), table.slots(digests(numbers))
                 assert [table[slot] for slot in slots] == [model.get(n, b"") for n in numbers]
                 values = [bytes(rng.choices([0, 0, 1, 255], k=size)) for _ in numbers]
@@ -88,3 +93,44 @@ def test_what_no_checkpoint_has_covered_is_not_spilled(monkeypatch):
     root.commit()
     again = IdTable(Keyspace(store), WIDTH)
     assert again[again.slots(digests([1]))[0]] == b"\1" * WIDTH
+
+
+def test_changes_that_fill_the_memory_are_stored_by_their_checkpoint_without_a_log(monkeypatch):
+    monkeypatch.setattr(keyspace, "CACHE_BYTES", 5000)
+    root = Keyspace(store := MemoryStore())
+    fill(table := IdTable(root, WIDTH), range(10))
+    root.commit()
+    assert list(store.scan(b"changed/"))
+    fill(table, range(200), byte=2)
+    root.commit()
+    assert not list(store.scan(b"changed/"))
+    assert [value for _, value in store.scan(b"ids/")] == [b"\2" * WIDTH] * 200
+
+
+def test_a_checkpoint_and_its_run_of_ids_are_stored_together_or_not_at_all(tmp_path):
+    run = [([b"ids/a"], [b"held"])]
+    with RocksStore(tmp_path) as store:
+        store.write({b"offset": b"1", b"log": b"entry"})
+        with pytest.raises(EvaldError):  # The run's file is complete when this value fails.
+            store.write_and_load({b"offset": "not bytes"}, run)
+    with RocksStore(tmp_path) as store:
+        assert store.find([b"offset", b"ids/a"]) == {b"offset": b"1"}
+        store.write_and_load({b"offset": b"2", b"log": None}, run)
+    with RocksStore(tmp_path) as store:
+        assert store.find([b"offset", b"log", b"ids/a"]) == {b"offset": b"2", b"ids/a": b"held"}
+
+
+def test_a_table_that_starts_empty_finds_what_it_spilled_and_seldom_asks_for_more(monkeypatch):
+    monkeypatch.setattr(keyspace, "CACHE_BYTES", 5000)
+    root, asked = Keyspace(store := MemoryStore()), []
+    find_each = store.find_each
+    monkeypatch.setattr(store, "find_each", lambda keys: asked.extend(keys) or find_each(keys))
+    spilled, absent = np.frombuffer(random.Random(0).randbytes(32_000), "V16").reshape(2, -1)
+    table = IdTable(root, WIDTH, expected_ids=1000)
+    table.write(table.slots(spilled), np.ones((1000, WIDTH), np.uint8))
+    table.save()
+    root.commit()
+    assert (len(table), asked) == (0, [])
+    assert not table.sizes(table.slots(absent)).any()
+    assert len(asked) < 50
+    assert (table.sizes(table.slots(spilled)) == WIDTH).all()

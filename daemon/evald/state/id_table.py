@@ -34,6 +34,7 @@ _KEYS_PER_READ = 16_384  # After each read, a thread may wait 5 ms for the GIL.
 _MAX_READING_THREADS = 4
 _DEFAULT_WIDTH = 192
 _SLOT_OVERHEAD_BYTES = 32  # About what an id's digest, hash cells, size and flags take.
+_LONG_VALUE_OVERHEAD_BYTES = 130  # This is for its object, and its entry in the dictionary.
 
 Bytes = NDArray[np.uint8]
 # The ids of a log entry that have values of one size: that size, the ids, and the values in LZ4.
@@ -170,7 +171,7 @@ class IdTable:
         if not self._is_dirty:
             return 0
         sizes = self._sizes[: len(self._index)][self._is_unsaved[: len(self._index)]]
-        return int(np.maximum(sizes, self._width).sum()) + len(sizes) * _SLOT_OVERHEAD_BYTES
+        return self._memory_bytes(sizes)
 
     @property
     def wants_to_spill(self) -> bool:
@@ -223,7 +224,13 @@ class IdTable:
             self.write(slots, values.reshape(len(slots), size))
             self._is_saved[slots] = self._may_be_stored[slots] = True
             self._is_unsaved[slots] = self._is_dirty = False
-            self.size_bytes += len(slots) * (max(size, self._width) + _SLOT_OVERHEAD_BYTES)
+            self.size_bytes += self._memory_bytes(self._sizes.take(slots))
+
+    def _memory_bytes(self, sizes: NDArray[np.int32]) -> int:
+        """Returns the memory of values of these sizes. A long one also leaves a row unused."""
+        long_sizes = sizes[sizes > self._width]
+        in_dictionary = int(long_sizes.sum()) + len(long_sizes) * _LONG_VALUE_OVERHEAD_BYTES
+        return len(sizes) * (self._width + _SLOT_OVERHEAD_BYTES) + in_dictionary
 
     def _allocate_slots(self, digests: Digests) -> Indexes:
         """Returns the slots of the ids, and grows the arrays to match. It reads nothing."""

@@ -320,6 +320,7 @@ def _options(create: bool) -> rocksdict.Options:
     options = rocksdict.Options(raw_mode=True)
     options.create_if_missing(create)
     options.set_block_based_table_factory(table)
+    options.set_write_buffer_size(32 * 2**20)  # Ids bypass the memtable, so it may be small.
     options.set_memtable_prefix_bloom_ratio(0.03)
     options.set_memtable_whole_key_filtering(True)
     options.set_allow_concurrent_memtable_write(False)  # Writes take turns anyway.

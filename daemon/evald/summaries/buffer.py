@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from evald.model.changes import Changes, TracedPairRows
 
 _FULL_ROWS = 20_000  # A larger batch would take more memory, and hardly less time for each row.
-_MAX_DELAYED_BYTES = 64 * 2**20  # This holds five minutes of about 700 pairs a second.
+_MAX_DELAYED_BYTES = 48 * 2**20  # This holds five minutes of about 550 pairs a second.
 
 
 class ChangeBuffer:

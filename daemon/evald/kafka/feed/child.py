@@ -26,7 +26,7 @@ from evald.kafka.offsets import OffsetCopier
 
 log = logging.getLogger("evald.kafka.feed")
 
-_MAX_QUEUED_MESSAGES = 4  # This lets reading continue while the daemon writes a checkpoint.
+_MAX_QUEUED_MESSAGES = 3  # This lets reading continue while the daemon writes a checkpoint.
 _FINAL_OFFSET_COPY_SECONDS = 1
 
 
@@ -49,7 +49,7 @@ def main(pipe: socket.socket) -> None:
     poller = IdlePartitionPoller(config.kafka, lambda heartbeat: outgoing.put(pack(heartbeat)))
     threading.Thread(target=poller.run).start()
     decoder_pool = DecoderPool(config)
-    threading.Thread(target=decoder_pool.stop_idle_workers).start()
+    threading.Thread(target=decoder_pool.tend_workers).start()
     readers = {}
     for name, source_position in source_positions.items():
         readers[name] = MonitorReader(

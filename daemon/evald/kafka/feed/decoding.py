@@ -81,14 +81,17 @@ class DecoderPool:
         """Starts to decode. A worker is started only if all the existing ones are busy."""
         return self._threads.submit(self._decode, monitor, released, now)
 
-    def stop_idle_workers(self) -> None:
+    def tend_workers(self) -> None:
         """Runs forever in its own thread, and frees the workers' memory after a backlog."""
         while True:
             time.sleep(_IDLE_WORKER_SECONDS)
-            unused_since = time.monotonic() - _IDLE_WORKER_SECONDS
-            with self._lock:
-                while self._idle_workers and self._idle_workers[0].used_at < unused_since:
-                    self._idle_workers.popleft().stop()
+            self.stop_workers_idle_for(_IDLE_WORKER_SECONDS)
+
+    def stop_workers_idle_for(self, seconds: float) -> None:
+        unused_since = time.monotonic() - seconds
+        with self._lock:
+            while self._idle_workers and self._idle_workers[0].used_at < unused_since:
+                self._idle_workers.popleft().stop()
 
     def _decode(self, monitor: str, released: Released, now: int) -> Decoded:
         with self._lock:

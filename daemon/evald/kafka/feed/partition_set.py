@@ -206,7 +206,7 @@ class PartitionSet:
         """Fetches once, and gives the aligner the records of partitions that are not far ahead.
 
         `budget_fraction` scales the fetch's size: see `FetchBudget`. Returns whether any offset
-        moved.
+        moved, or records were fetched for later.
         """
         partitions = self.partitions
         if not partitions:
@@ -216,7 +216,8 @@ class PartitionSet:
             # The records before a gap are released before the gap is skipped.
             if partition.skip and not self._aligner.held(partition.name):
                 self._skip_gap(partition, partition.skip)
-        fetch(client, [p for p in partitions if not p.has_batches and not p.skip], enough_bytes)
+        drained = [p for p in partitions if not p.has_batches and not p.skip]
+        fetch(client, drained, enough_bytes)
 
         offsets_before = [partition.offset for partition in partitions]
         for partition in partitions:
@@ -231,7 +232,9 @@ class PartitionSet:
             self._find_end_of_gap(partition)
         for partition in partitions:
             partition.check_progress()
-        return offsets_before != [partition.offset for partition in partitions]
+        # A broker's answer may be filled by partitions that are ahead. The next one will not be.
+        has_stocked_up = any(partition.has_batches for partition in drained)
+        return has_stocked_up or offsets_before != [partition.offset for partition in partitions]
 
     def release(self) -> Release:
         """Advances the watermark as far as it can, and returns the records and gaps it passed."""

@@ -48,6 +48,7 @@ _RETRY_SECONDS = 1
 # In a backlog, a delivery is made once it has this many events, or has been gathered for this long.
 GATHERED_EVENTS = 120_000
 _MAX_GATHERING_SECONDS = 1
+_BYTES_PER_EVENT = 128  # Larger predictions, such as those of many classes, are gathered in fewer.
 # The detectors' work grows with the time that a delivery covers, and the daemon does it in one go.
 _MAX_GATHERED_SPAN = DAY
 
@@ -206,7 +207,7 @@ class MonitorReader:
         self._source_position = self._partition_set.advance_while_idle(idle_until)
 
     def _read(self) -> bool:
-        """Fetches once, notes any failure, and returns whether any partition's offset moved."""
+        """Fetches once, notes any failure, and returns whether that made progress."""
         started_at = time.monotonic()
         try:
             with self._pool.borrowed() as client:
@@ -288,8 +289,12 @@ def _can_be_combined(delivery: SourceBatch) -> bool:
 
 def _has_room(deliveries: list[SourceBatch], max_events: float) -> bool:
     span = deliveries[-1].source_position.watermark - deliveries[0].source_position.watermark
-    size = sum(len(each.events) + len(each.events.rejections) for each in deliveries)
-    return size < max_events and span < _MAX_GATHERED_SPAN
+    batches = [delivery.events for delivery in deliveries]
+    return (
+        span < _MAX_GATHERED_SPAN
+        and sum(len(events) + len(events.rejections) for events in batches) < max_events
+        and sum(events.predictions.nbytes for events in batches) < max_events * _BYTES_PER_EVENT
+    )
 
 
 def _take_combined(deliveries: list[SourceBatch]) -> SourceBatch:
