@@ -15,7 +15,7 @@ from tests.servers.kafka import Broker
 from tests.servers.programs import eventually
 
 BACKLOG = 2_000_000
-COUNTS = (5_000_000, 200_000_000)
+COUNTS = (5_000_000, 50_000_000)
 
 
 def waiting(folder):

@@ -148,7 +148,7 @@ def test_topics_get_three_replicas_while_a_broker_of_kafka_3_7_is_down(tmp_path,
         prepare(first, "during")
         # A broker lists a new topic a moment after the controller has created it.
         assert soon(lambda: replica_counts(first, "during")) == {3}
-        assert settings_of(first, "during.m.state")["min.insync.replicas"] == "2"
+        assert soon(lambda: settings_of(first, "during.m.state").get("min.insync.replicas")) == "2"
         assert "replica" not in caplog.text
 
         prepare(first, "old")

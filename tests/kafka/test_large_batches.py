@@ -96,7 +96,7 @@ def test_every_codec_stops_at_the_limit(name, monkeypatch):
     value = b"x" * 10**6
     stored = batch(codec, compress(record(value)))
     monkeypatch.setattr(limits, "BATCH_BYTES", len(record(value)))
-    assert read(stored).unpacked.records.values == [value]
+    assert list(read(stored).unpacked.records.values) == [value]
     monkeypatch.setattr(limits, "BATCH_BYTES", limits.BATCH_BYTES - 1)
     assert read(stored)[3:] == (None, f"unpacks to more than {limits.BATCH_BYTES:,} bytes")
 

@@ -45,7 +45,7 @@ _MAX_RELEASE_BYTES_WITH_ROWS = 2**20
 _FETCH_BYTES = 16 * 2**20
 _MIN_RECORDS_PER_PARTITION = 100
 _MIN_BYTES_PER_PARTITION = 2**15
-_MAX_BYTES_PER_PARTITION = 3 * 2**20
+_MAX_BYTES_PER_PARTITION = 2**20
 _FULL_SIZE_FETCHES = 4  # This many monitors can have a backlog before their fetches shrink.
 
 
@@ -116,6 +116,11 @@ class FetchBudget:
             self._lagging_monitors.add(monitor)
         else:
             self._lagging_monitors.discard(monitor)
+
+    @property
+    def even_share(self) -> float:
+        """Each monitor's share of what all those with a backlog divide. With 40, it is 0.025."""
+        return 1 / max(len(self._lagging_monitors), 1)
 
     @property
     def fraction(self) -> float:

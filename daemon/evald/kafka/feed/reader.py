@@ -113,7 +113,7 @@ class MonitorReader:
                 deliver_at = time.monotonic() + _MAX_GATHERING_SECONDS
             if _can_be_combined(delivery):
                 gathered.append(delivery)
-                has_room = _has_room(gathered, GATHERED_EVENTS * self._fetch_budget.fraction)
+                has_room = _has_room(gathered, GATHERED_EVENTS * self._fetch_budget.even_share)
                 if not (is_more_ready and has_room and time.monotonic() < deliver_at):
                     yield _take_combined(gathered)
             else:
@@ -149,7 +149,7 @@ class MonitorReader:
             )
             rounds_ahead = 0
             if has_backlog and (pool := self._decoder_pool) and pool.size:
-                rounds_ahead = math.ceil(pool.size * self._fetch_budget.fraction)
+                rounds_ahead = math.ceil(pool.size * self._fetch_budget.even_share)
                 records = pending[-1].release.records
                 pending[-1].decoding = pool.submit(self._name, records, wall_clock())
             while len(pending) > rounds_ahead:
