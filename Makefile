@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test test-slow test-services lint bench bench-alerts simulate prometheus-rule constraints
+.PHONY: demo test test-slow test-services lint bench bench-alerts simulate reference prometheus-rule constraints
 
 demo: .venv/.runtime
 	$(BIN)/evald demo $(ARGS)
@@ -37,6 +37,9 @@ bench-alerts: .venv/.dev
 
 simulate: .venv/.dev
 	$(BIN)/python -m tests.simulation --seeds 10000 $(ARGS)
+
+reference: .venv/.dev
+	$(BIN)/python -m scripts.reference
 
 # A PrometheusRule's spec is a rules file, indented.
 RULE := deploy/kubernetes/prometheusrule.yaml

@@ -1,4 +1,4 @@
-"""Lists every bound on input. docs/guarantees.md says what happens past each of them."""
+"""Lists every bound on input. docs/reference/limits.md says what happens past each of them."""
 
 # Messages and HTTP requests
 MESSAGE_BYTES = 4 * 2**20

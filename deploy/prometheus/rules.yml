@@ -1,5 +1,5 @@
 # Alerts for evald. They serve any config, as the daemon exports the limits under `alerts:`.
-# docs/runbook.md says what to do about each, and docs/alerts.md how they work.
+# docs/runbook.md says what to do about each, and docs/reference/alerts.md how they work.
 #
 # Every alert is reduced to its monitor, so replicas raise it once, and a pod's new address changes
 # nothing. Most alerts also outlast their cause by ten minutes, as one missing sample would otherwise

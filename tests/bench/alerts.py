@@ -2,7 +2,8 @@
 
     python -m tests.bench.alerts [--months 6] [--incidents 20] [--seed 2] [--only TEXT]
 
-Prints the tables in docs/alerts.md. Everything is seeded, and nothing depends on the machine.
+Prints the tables in docs/methods/alert-benchmark.md. Everything is seeded, and nothing depends on
+the machine.
 """
 
 import logging

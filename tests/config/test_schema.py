@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 from tests.replay.command import evald
 
 ROOT = Path(__file__).parents[2]
-SCHEMA = json.loads((ROOT / "docs" / "config.schema.json").read_text())
+SCHEMA = json.loads((ROOT / "docs/reference/config.schema.json").read_text())
 CONFIGS = [*ROOT.glob("deploy/*/evald.yaml"), ROOT / "daemon/evald/demo/monitors.yaml"]
 
 

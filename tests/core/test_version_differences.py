@@ -63,7 +63,7 @@ def test_the_coverage_holds_with_weighted_pairs():
     ],
 )
 def test_the_coverage_is_off_in_the_documented_cases(name, errors, tail, least, most):
-    """These are the cases that docs/library.md warns of."""
+    """These are the cases that docs/methods/arithmetic.md warns of."""
     _, covered = coverage(RIVALS[name], errors, runs=500, tail=tail)
     assert least < covered <= most
 

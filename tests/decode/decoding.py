@@ -38,7 +38,7 @@ __all__ = [
     "registry_client",
 ]
 
-# Users rely on the reason codes and on this limit, so they are spelled out as in docs/events.md.
+# Users rely on the reason codes and on this limit, so they are spelled out as in the manual.
 REASONS = (
     *("malformed", "too_large", "unknown_schema", "missing_field", "wrong_type"),
     *("out_of_range", "unknown_label", "bad_time", "future_time"),

@@ -8,7 +8,7 @@ from ruamel.yaml import YAML
 
 from tests.decode.decoding import NOW, decoder, has_ids, records
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[2] / "docs" / "reference"
 EXAMPLES = [
     pytest.param(config, messages, id=f"{page} {number}")
     for page in ("events.md", "formats.md", "computed.md")

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from tests.decode.decoding import monitor, schema_registry
 
-SCHEMA = json.loads((Path(__file__).parents[2] / "docs" / "config.schema.json").read_text())
+SCHEMA = json.loads((Path(__file__).parents[2] / "docs/reference/config.schema.json").read_text())
 EVERYTHING = {
     "topic": ["a", "b"],
     "file": "scores.csv",

@@ -85,7 +85,7 @@ def test_the_overlay_in_the_docs_replaces_the_image_and_the_config(tmp_path):
     shutil.copytree(DEPLOY / "kubernetes", tmp_path / "kubernetes")
     overlay = tmp_path / "production"
     overlay.mkdir()
-    example = re.search(r"# deploy/production/[^`]+", (ROOT / "docs/deploy.md").read_text())
+    example = re.search(r"# deploy/production/[^`]+", (ROOT / "docs/guides/deploy.md").read_text())
     (overlay / "kustomization.yaml").write_text(example[0])
     (overlay / "evald.yaml").write_text("mine")
 

@@ -9,11 +9,11 @@ from ruamel.yaml import YAML
 from tests.replay.command import replayed, write
 
 START, HOUR, DAY = 1_700_006_400, 3600, 86_400
-_PAGE = Path(__file__).parents[2] / "docs" / "labels.md"
+_PAGE = Path(__file__).parents[2] / "docs/guides/late-labels.md"
 
 
 def documented(name):
-    """Returns the monitor of this name in docs/labels.md."""
+    """Returns the monitor of this name in docs/guides/late-labels.md."""
     [text] = re.findall(rf"```yaml\n(monitors:\n  {name}:[^`]*)```", _PAGE.read_text("utf-8"))
     return YAML(typ="safe").load(text)["monitors"][name]
 

@@ -1,4 +1,4 @@
-"""The card fraud example of docs/labels.md gives true metrics, or withholds them.
+"""The card fraud example of docs/guides/late-labels.md gives true metrics, or withholds them.
 
 Its only labels are chargebacks, which come weeks late and never for a blocked payment.
 """

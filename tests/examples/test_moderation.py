@@ -1,4 +1,4 @@
-"""The moderation example of docs/labels.md gives the true metrics.
+"""The moderation example of docs/guides/late-labels.md gives the true metrics.
 
 It has twelve classes, an audit of 1% of the posts, and far more appeals than audits.
 """

@@ -55,7 +55,7 @@ def test_the_wheel_holds_every_file_of_both_packages(wheel):
         for path in package.rglob("*")
         if path.is_file() and path.suffix != ".pyc" and not path.name.startswith(".")
     }
-    sources |= {f"evald/service/web/docs/{page.name}" for page in ROOT.glob("docs/*.md")}
+    sources |= {f"evald/service/web/{page.relative_to(ROOT)}" for page in ROOT.glob("docs/**/*.md")}
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == sources
 

@@ -39,9 +39,11 @@ def test_every_link_from_the_runbook_onward_leads_to_its_heading(rig, prefix):
             targets = map(unescape, re.findall(r'<a href="(?!https:)([^"]+)"', pages[path]))
             links += [urljoin(path, target) for target in targets if path != f"{prefix}/"]
         assert not anchor or anchor in anchors(pages[path]), (path, anchor)
-    assert {f"{prefix}/", f"{prefix}/docs/alerts", f"{prefix}/docs/cluster"} < pages.keys()
+    assert {f"{prefix}/", f"{prefix}/docs/tutorial", f"{prefix}/docs/guides/cluster"} < pages.keys()
 
 
-@pytest.mark.parametrize("name", ["absent", "images", "config.schema.json", "..%2FREADME", "%00"])
+@pytest.mark.parametrize(
+    "name", ["absent", "guides", "reference/config.schema.json", "..%2FREADME", "%00", "a" * 300]
+)
 def test_nothing_but_the_manuals_pages_is_served(rig, name):
     assert rig.http.get(f"/docs/{name}").status_code == 404

@@ -50,7 +50,7 @@ def test_the_client_the_page_and_the_runbook_work_behind_nginx(tmp_path, tab, up
     url = f"{proxy.url}/evald"
     http = {"token": "s3cret", "users": {LOGIN[0]: {"password": LOGIN[1]}}}
     running = Evald(tmp_path, {"external_url": url, "http": http, "monitors": {name: MONITOR}})
-    [location] = re.findall(r"```nginx\n([^`]+)", (ROOT / "docs/deploy.md").read_text())
+    [location] = re.findall(r"```nginx\n([^`]+)", (ROOT / "docs/guides/deploy.md").read_text())
     proxy.locations = location.replace("http://127.0.0.1:9853", running.url + upstream_path)
 
     with running, proxy, evald.Client(url, "s3cret", login=LOGIN) as client:
@@ -71,5 +71,5 @@ def test_the_client_the_page_and_the_runbook_work_behind_nginx(tmp_path, tab, up
             page.goto(f"{links['runbook']}#evalddecisionsshifted")
             assert page.locator(":target").inner_text() == "EvaldDecisionsShifted"
             page.get_by_role("link", name="accept it with an annotation").first.click()
-            page.wait_for_url(f"{url}/docs/alerts#annotations")
+            page.wait_for_url(f"{url}/docs/guides/planned-changes")
         assert [r.url for r in responses if not (r.ok and r.url.startswith(f"{url}/"))] == []

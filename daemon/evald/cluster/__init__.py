@@ -4,5 +4,5 @@
 
 `runtime/` assigns tasks to nodes, makes their checkpoints atomic, and restores their state. The
 modules beside it say what evald's tasks do. Start with `node.py`, and then read `stages.py`.
-docs/cluster.md describes the behavior that operators see.
+docs/reference/cluster.md describes the behavior that operators see.
 """

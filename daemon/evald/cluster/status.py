@@ -11,16 +11,34 @@ from evald.cluster.runtime.topology import Task
 from evald.model.snapshot import Metric, Sample
 from evald.model.source import CONSUMER_LAG, SOURCE_UP
 
-TASK_UP = Metric("evald_task_up", "1 if a node is working on this task of a cluster.", ("task",))
-TASK_OWNER = Metric("evald_task_owner", "1 for the node that has the task.", ("task", "node"))
+TASK_UP = Metric(
+    "evald_task_up",
+    "1 if some node of the cluster is working on this task.",
+    ("task",),
+    unit="flag",
+)
+TASK_OWNER = Metric(
+    "evald_task_owner",
+    "1 for the node to which this task is assigned.",
+    ("task", "node"),
+    unit="flag",
+)
 TASK_RESTORED = Metric(
-    "evald_task_restored_ratio", "While a task is being restored, how far that is.", ("task",)
+    "evald_task_restored_ratio",
+    "While a task is being restored from Kafka, the share of its state that has been read.",
+    ("task",),
+    unit="ratio",
 )
 CLOCK_SKEW = Metric(
-    "evald_clock_skew_seconds", "How far this node's clock is ahead of the broker's."
+    "evald_clock_skew_seconds",
+    "How far this node's clock is ahead of the broker's, or behind it if negative. It has no "
+    "`monitor` label.",
+    unit="seconds",
 )
 CONFIG_SUPERSEDED = Metric(
-    "evald_config_superseded", "1 if the cluster has a newer config of this monitor than this node."
+    "evald_config_superseded",
+    "1 if the cluster has a newer config of this monitor than this node has.",
+    unit="flag",
 )
 
 

@@ -60,6 +60,7 @@ def file_options(command: Callable[..., None]) -> Callable[..., None]:
     type=click.Choice(["table", "report", "csv", "json", "prometheus", "openmetrics", "html"]),
     default="table",
     show_default=True,
+    help="What to print: the report, its periods, the windows' metrics, or the page.",
 )
 @click.option(
     "--every", metavar="PERIOD", help="Give the history too: by a duration, day, week or month."

@@ -20,6 +20,7 @@ from evald.commands.send import connection_options
     type=click.Choice(["table", "json"]),
     default="table",
     show_default=True,
+    help="Print tables for a person, or JSON for a program.",
 )
 @connection_options
 def report(

@@ -20,13 +20,18 @@ if TYPE_CHECKING:
     "--seed", is_flag=True, help="First replay the files of each monitor that has no state."
 )
 @click.option(
-    "--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True
+    "--log-format",
+    type=click.Choice(["text", "json"]),
+    default="text",
+    show_default=True,
+    help="Write each line of the log as text, or as a JSON object.",
 )
 @click.option(
     "--log-level",
     type=click.Choice(["debug", "info", "warning", "error"]),
     default="info",
     show_default=True,
+    help="The least severe messages to log.",
 )
 def run(config: Path, seed: bool, log_format: str, log_level: str) -> None:
     """Evaluate live events, and serve the metrics and the page.

@@ -35,10 +35,18 @@ def connection_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.argument("config", type=_FILE)
 @click.argument("monitor")
 @click.option(
-    "--predictions", type=location_of, multiple=True, metavar="FILE", help="May be repeated."
+    "--predictions",
+    type=location_of,
+    multiple=True,
+    metavar="FILE",
+    help="A file of predictions, which are sent first. May be repeated.",
 )
 @click.option(
-    "--outcomes", type=location_of, multiple=True, metavar="FILE", help="May be repeated."
+    "--outcomes",
+    type=location_of,
+    multiple=True,
+    metavar="FILE",
+    help="A file of outcomes. May be repeated.",
 )
 @click.option("--overrule", is_flag=True, help="These labels replace even newer ones.")
 @click.option("--withdraw", is_flag=True, help="Retract the labels that these files gave.")

@@ -64,10 +64,12 @@ class Alerts(Section):
     """A second window that must also be over budget, which shows that the problem is still going
     on. The default is the next longest after `long_window`."""
     spike: Spike = Spike()
+    """How large a rise in cost must be to raise an alert."""
     max_cost_gap: float = Field(0.5, ge=0)
     """The largest acceptable gap between the cost that the model's probabilities predict and the
     realized cost, as a fraction of the realized cost."""
     max_silence: Silence = Silence()
+    """How long each stream may deliver no events."""
     max_lag: PositiveDuration = Field(10 * MINUTE, json_schema_extra={"default": "10m"})
     """How far the monitor's watermark may fall behind the present. The watermark is the time up to
     which all its sources have been read."""

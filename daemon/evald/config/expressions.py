@@ -17,7 +17,7 @@ from typing import cast
 MAX_LENGTH = 2000
 _MAX_DEPTH = 40
 
-# decode/expressions.py implements these, and docs/computed.md describes them.
+# decode/expressions.py implements these, and docs/reference/computed.md describes them.
 NUMBER_FUNCTIONS = (
     *("abs", "exp", "float", "int", "log", "max", "mean", "min", "round", "sigmoid", "softmax"),
     "sum",

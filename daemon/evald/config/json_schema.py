@@ -14,7 +14,7 @@ from evald.config.root import Config
 
 
 def config_schema() -> dict[str, Any]:
-    """Returns the schema that `evald schema` prints and docs/config.schema.json holds."""
+    """Returns the schema that `evald schema` prints, and that the manual holds."""
     schema = Config.model_json_schema(schema_generator=_UserFacingSchema)
     definitions = schema["$defs"]
 

@@ -62,6 +62,7 @@ class Sasl(Section):
     """Sets how evald logs in to Kafka: with a password, a token file, an OAuth client or IAM."""
 
     mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM"]
+    """The SASL mechanism that the brokers expect."""
     username: str | None = None
     """For PLAIN and SCRAM, the user to log in as."""
     password: SecretStr | None = None
@@ -160,6 +161,7 @@ class Kafka(Section):
     """Write `true` to encrypt and trust the system's certificate authorities, or give a map of
     certificate files."""
     sasl: Sasl | None = None
+    """How evald logs in, if the brokers require that."""
     group_id: str | None = Field("evald", min_length=1)
     """evald keeps its offsets in its own state, and copies them to the consumer group
     GROUP_ID.MONITOR for dashboards that show lag. Write `null` to copy none."""

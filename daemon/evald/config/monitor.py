@@ -121,11 +121,12 @@ class Monitor(Section):
     metrics: MetricFamilies = MetricFamilies()
     """Which families of metrics are exported."""
     alerts: Alerts = Alerts()
+    """The budget, the floors and the other limits at which alerts fire. All are optional."""
     annotations: list[Annotation] = Field([], max_length=limits.ANNOTATIONS)
     """What the operators know about certain times, such as a planned change or a holiday."""
     show_ids: bool = False
     """Whether ids are stored, and shown with errors and pairs. Anyone who can reach evald can then
-    read them, because reading needs no token."""
+    read them, unless `http.users` asks for a login."""
     pairs: PairOutput | None = None
     """Where `evald run` sends each pair, which is a prediction joined with its label."""
 

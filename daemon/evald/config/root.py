@@ -130,10 +130,13 @@ class Config(Section):
     """The folder in which evald keeps its state. Like every path, it is relative to the config
     file."""
     http: Http = Http()
+    """The token, logins and certificate that protect evald's HTTP server."""
     kafka: Kafka | None = None
+    """How evald connects to Kafka. It is required if a monitor reads or writes a topic."""
     cluster: Clustering | None = None
     """With this, any number of identical processes share the work through Kafka."""
     schema_registry: SchemaRegistry | None = None
+    """The registry that holds the schemas of Avro, Protobuf or JSON messages."""
     monitors: dict[MonitorName, Monitor] = Field(min_length=1, max_length=limits.MONITORS)
     """The monitors by name. Each evaluates one classifier, and they share no data."""
 

@@ -1,7 +1,7 @@
 """Finds incidents, drift and faults of the feed in a monitor's history.
 
 The detectors are functions of the history, and their only stored state is the log of incidents.
-docs/methods.md states the models. These terms are used throughout the package:
+docs/methods states the models. These terms are used throughout the package:
 
 - A *counter* is a set of errors that is counted together, such as those of one confusion cell.
 - The *reference* is what was learned from past weeks about a counter or a decision. It gives the

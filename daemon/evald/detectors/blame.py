@@ -2,7 +2,7 @@
 
 A wrong name sends the on-call engineer the wrong way, so nothing is named unless the evidence
 singles it out. The *events* of an incident are its costly errors, or the decisions that have
-shifted, and its *trials* are the served predictions. docs/methods.md has the formulas.
+shifted, and its *trials* are the served predictions. docs/methods has the formulas.
 
 - A slice value is named if it has most of the excess, its rate has moved against the others' rates,
   and theirs have not moved against each other. So a fault in all traffic names none, and neither

@@ -1,4 +1,4 @@
-"""Tests for a rise in cost. docs/methods.md states the model, and recovery.py finds the end.
+"""Tests for a rise in cost. docs/methods states the model, and recovery.py finds the end.
 
 In a window of predictions, a counter's errors are modeled as negative binomial:
 

@@ -8,7 +8,7 @@ in office hours or as a backfill add no more than those predictions were always 
 
 Nobody knows that share for certain, so there are two estimates. The *high* one is for finding a
 rise, which labels that come early must not imitate. The *likely* one is for a recovery and for the
-excess cost, and it allows for labels that are missing. docs/methods.md has the whole model.
+excess cost, and it allows for labels that are missing. docs/methods has the whole model.
 
 Terms:
 

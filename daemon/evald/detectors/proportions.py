@@ -6,7 +6,7 @@ variance τ² between windows of that kind, beyond what sampling explains, on so
 
     x ~ Binomial(n, q),  g(q) ~ Normal(g(p), τ²)
 
-This is a binomial model with a random effect for each window. docs/methods.md has the formulas.
+This is a binomial model with a random effect for each window. docs/methods has the formulas.
 
 Windows are made of whole hours of predictions, and are tested on the hour. An event that comes from
 a label counts once every label of its hour and its band of delay has had time to arrive. The past

@@ -3,7 +3,7 @@
 A *segment* is the rows in which one field has one value, or one of a few. The field may be any
 feature, a slice or the version. Both searches compare each segment with its own past, so a segment
 that always differs from the others is not blamed, and both name nothing unless the rest of the
-traffic is nearly as usual. docs/methods.md has the formulas.
+traffic is nearly as usual. docs/methods has the formulas.
 """
 
 from collections.abc import Iterable, Iterator

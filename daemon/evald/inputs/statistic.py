@@ -9,7 +9,7 @@ and Rohlf, Biometry):
 
 So one test sees missing values, a new or vanished category, a stuck value, a changed type, unit or
 range, and a shifted distribution. Sets are grouped in *families*. Real inputs vary far more than
-sampling error allows, so each family's limit comes from the feature's own past. docs/methods.md has
+sampling error allows, so each family's limit comes from the feature's own past. docs/methods has
 the whole method.
 """
 

@@ -18,6 +18,8 @@ class Metric:
     help: str
     labels: tuple[str, ...] = ()
     kind: Literal["gauge", "counter"] = "gauge"
+    # Only the manual shows the unit, so the nodes of a cluster do not send it to each other.
+    unit: str = field(default="", kw_only=True, compare=False)
 
     def sample(self, value: float, *labels: str) -> "Sample":
         return Sample(self, labels, float(value))

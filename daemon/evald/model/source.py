@@ -14,8 +14,16 @@ from evald.times import NO_TIME
 
 POSITIONS = "positions"  # The key of `SourcePosition.positions` in a monitor's keyspace.
 
-SOURCE_UP = Metric("evald_source_up", "1 if every topic is reachable and readable.")
-CONSUMER_LAG = Metric("evald_consumer_lag_records", "Offsets still to be read.", ("topic",))
+SOURCE_UP = Metric(
+    "evald_source_up", "1 if every Kafka topic of the monitor can be reached and read.", unit="flag"
+)
+CONSUMER_LAG = Metric(
+    "evald_consumer_lag_records",
+    "The number of offsets in the topic that have not been read yet. It is left out if it cannot "
+    "be measured.",
+    ("topic",),
+    unit="records",
+)
 
 
 @dataclass(frozen=True)

@@ -36,12 +36,19 @@ from evald.state.monitor import check_state_schema, monitor_keyspace, refuse_unf
 from evald.state.store import Store
 from evald.times import NO_TIME, SECOND
 
-STATE_BYTES = Metric("evald_state_bytes", "Size of the stored state.")
+STATE_BYTES = Metric(
+    "evald_state_bytes", "The size of the state folder. It has no `monitor` label.", unit="bytes"
+)
 CLOCK_STEP = Metric(
-    "evald_clock_step_seconds", "How far the machine's clock stepped, if it did in the last hour."
+    "evald_clock_step_seconds",
+    "How far the machine's clock jumped, if it did so in the last hour. It has no `monitor` label.",
+    unit="seconds",
 )
 CONFIG_REFUSED = Metric(
-    "evald_config_refused", "1 if the last reload was refused, so that an older config is in use."
+    "evald_config_refused",
+    "1 if the last reload was refused, so that an older config is still in use. It has no "
+    "`monitor` label.",
+    unit="flag",
 )
 
 _SEEDING = "the monitor is being seeded"

@@ -2,7 +2,7 @@
 
     python -m tests.bench.flink.race [--runs N] [--pairs N] [BACKLOG ...]
 
-It needs a JDK. docs/performance.md says what the Flink job leaves out.
+It needs a JDK. docs/reference/performance.md says what the Flink job leaves out.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Measures how evald finds broken inputs in real streams, beside Evidently and NannyML.
 
-docs/input-benchmark.md describes the streams and the scores.
+docs/methods/input-benchmark.md describes the streams and the scores.
 """
 
 import hashlib

@@ -1,6 +1,6 @@
 """Measures evald's alerts on real streams with injected faults, and prints Markdown tables.
 
-docs/alert-benchmark.md describes the streams, the cases and the scores.
+docs/methods/alert-benchmark.md describes the streams, the cases and the scores.
 """
 
 import os

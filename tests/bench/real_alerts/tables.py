@@ -1,7 +1,7 @@
 """Scores the replays against the truth, and writes the scores as Markdown tables.
 
-docs/alert-benchmark.md defines each column. Nothing here runs evald, so the tables can be changed
-and printed again from the cache.
+docs/methods/alert-benchmark.md defines each column. Nothing here runs evald, so the tables can be
+changed and printed again from the cache.
 """
 
 import math

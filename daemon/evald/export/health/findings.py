@@ -3,7 +3,7 @@
 The most serious finding comes first, and is the headline of a saved page. That is favorable only
 if the cost is known and nothing stands against it.
 
-The report is the document of docs/report.md. A pair is a prediction with its label.
+The report is the document of docs/reference/report.md. A pair is a prediction with its label.
 """
 
 from collections.abc import Iterator, Mapping, Sequence

@@ -195,6 +195,7 @@ class IngestRoutes:
         self._limiter = ConcurrencyLimiter(len({name for name, _ in self._decoders}))
 
     async def post(self, request: Request) -> Response:
+        """Takes the events of the stream `predictions` or `outcomes`, if it has `http: true`."""
         check_writer(request.headers, self._token)
         monitor, stream = request.path_params["monitor"], request.path_params["stream"]
         if (monitor, stream) not in self._decoders:

@@ -11,8 +11,10 @@ from evald.model.snapshot import Metric, Snapshot
 
 LINKS = Metric(
     "evald_links",
-    "1, with the addresses of the monitor's page and of the runbook.",
+    "Always 1, with the addresses of the monitor's page and of the runbook. It is exported if the "
+    "config has an `external_url`.",
     ("page", "runbook"),
+    unit="flag",
 )
 
 

@@ -7,6 +7,7 @@ A heading has the anchor that GitHub gives it, such as `runbook#evaldcostspike`.
 relative, so that it works under a path prefix. A page runs no script and loads nothing.
 """
 
+import posixpath
 import re
 from functools import cache
 from html import escape
@@ -23,22 +24,31 @@ from starlette.routing import Route
 from evald.service.web.read import respond
 
 _FOLDER = files("evald.service.web")
-_LINK_TO_PAGE = re.compile(r"([\w-]+)\.md(#.*)?")
+_MAX_NAME_LENGTH = 100  # The file system would raise an error for a very long name.
+_PAGE_NAME = re.compile(r"([a-z]+/)?[A-Za-z-]+")  # An example is `guides/deploy`.
+_LINK_TO_PAGE = re.compile(r"([\w./-]+)\.md(#.*)?")
 
 
 def manual_routes() -> list[Route]:
-    return [Route("/runbook", _runbook), Route("/docs/{name}", _page)]
+    return [Route("/runbook", _runbook), Route("/docs/{name:path}", _page)]
 
 
 def _runbook(_: Request) -> Response:
+    """Gives the runbook, in which the anchor of an alert's entry is its name in lowercase."""
     return respond(_render("runbook", root="./"), "text/html")
 
 
 def _page(request: Request) -> Response:
+    """Gives a page of this manual without its pictures, as in `/docs/guides/deploy`."""
     name = request.path_params["name"]
-    if f"{name}.md" not in {file.name for file in _FOLDER.joinpath("docs").iterdir()}:
+    if not _is_page(name):
         raise HTTPException(404, f"the manual has no page {name!r}")
-    return respond(_render(name, root="../"), "text/html")
+    return respond(_render(name, root="../" * (1 + name.count("/"))), "text/html")
+
+
+def _is_page(name: str) -> bool:
+    is_plain = len(name) <= _MAX_NAME_LENGTH and _PAGE_NAME.fullmatch(name)
+    return bool(is_plain) and _FOLDER.joinpath(f"docs/{name}.md").is_file()
 
 
 @cache
@@ -50,7 +60,7 @@ def _render(name: str, root: str) -> str:
         if token.type == "heading_open":
             token.attrSet("id", _anchor(tokens[index + 1].content))
         for child in token.children or ():
-            _relocate(child, root)
+            _relocate(child, name, root)
     return Template(_FOLDER.joinpath("manual.html").read_text("utf-8")).substitute(
         title=escape(tokens[1].content),  # Every page starts with its title.
         root=root,
@@ -67,14 +77,15 @@ def _anchor(heading: str) -> str:
     return re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-")
 
 
-def _relocate(token: Token, root: str) -> None:
+def _relocate(token: Token, page: str, root: str) -> None:
     """Points a link at the served page. What is not served, such as an image, becomes its text."""
     if token.type == "image":
         token.type = "text"
     elif token.type == "link_open":
         target = str(token.attrs["href"])
-        if page := _LINK_TO_PAGE.fullmatch(target):
-            path = "runbook" if page[1] == "runbook" else f"docs/{page[1]}"
-            token.attrSet("href", f"{root}{path}{page[2] or ''}")
+        link = _LINK_TO_PAGE.fullmatch(target)
+        if link and _is_page(name := posixpath.normpath(f"{page}/../{link[1]}")):
+            path = "runbook" if name == "runbook" else f"docs/{name}"
+            token.attrSet("href", f"{root}{path}{link[2] or ''}")
         elif not target.startswith(("#", "https://")):
             del token.attrs["href"]

@@ -126,7 +126,10 @@ class SnapshotRoutes:
         ]
 
     def _metrics(self, _: Request) -> Response:
-        """Answers a scrape. Each snapshot is rendered once, however many scrapers there are."""
+        """Gives every metric in Prometheus's text format.
+
+        Each snapshot is rendered once, however many scrapers there are.
+        """
         with self._rendering:
             snapshot = self._latest()
             if self._rendered[0] is not snapshot:
@@ -137,13 +140,16 @@ class SnapshotRoutes:
         return respond(text + generate_latest(self._process), prometheus.CONTENT_TYPE)
 
     def _report(self, _: Request) -> Response:
+        """Gives every metric, and the latest rejections, as JSON."""
         report = json_report.report(self._latest())
         return respond(json.dumps(report), "application/json")
 
     def _page(self, request: Request) -> Response:
+        """Gives evald's web page."""
         return respond(page.document(self._content(request), live=True), "text/html")
 
     def _page_content(self, request: Request) -> Response:
+        """Gives the data behind the page's headline, in a form that may change in any release."""
         return respond(json.dumps(self._content(request)), "application/json")
 
     def _content(self, request: Request) -> dict[str, Any]:
@@ -177,10 +183,12 @@ class ProbeRoutes:
         return [Route("/healthz", self._health), Route("/readyz", self._readiness)]
 
     async def _health(self, request: Request) -> Response:
+        """Answers 200, or 503 once the main loop has been stuck for a minute."""
         stuck = self._watchdog.problem
         return self._answer(request, [stuck] if stuck else [], "ok")
 
     async def _readiness(self, request: Request) -> Response:
+        """Answers 200, or 503 with a line for each problem, such as a broker that is down."""
         stuck = self._watchdog.problem
         return self._answer(request, [stuck] if stuck else self._latest().problems, "ready")
 
@@ -268,7 +276,10 @@ class QueryRoutes:
         answer.write(json.dumps(document))
 
     async def _page_part(self, request: Request, answer: Answer) -> None:
-        """Gives a part of the page, with the time that it took, by which the page paces itself."""
+        """Gives the data behind a view of the page, in a form that may change in any release.
+
+        The answer includes the time that it took, by which the page paces its requests.
+        """
         name, part = self._monitor(request), request.path_params["part"]
         if part not in period.PARTS:
             raise HTTPException(404, f"the page has no part {part!r}")
