@@ -81,7 +81,7 @@ def test_the_pod_runs_as_the_images_user_who_is_not_root(pod):
     assert pod["spec"]["securityContext"]["runAsUser"] == int(image_instruction("USER")) != 0
 
 
-def test_the_overlay_in_the_docs_replaces_the_image_and_the_config(tmp_path):
+def test_the_overlay_in_the_docs_replaces_the_image_the_config_and_the_size(tmp_path):
     shutil.copytree(DEPLOY / "kubernetes", tmp_path / "kubernetes")
     overlay = tmp_path / "production"
     overlay.mkdir()
@@ -92,6 +92,7 @@ def test_the_overlay_in_the_docs_replaces_the_image_and_the_config(tmp_path):
     objects = build(overlay)
 
     assert objects["ConfigMap"]["data"] == {"evald.yaml": "mine"}
+    assert objects["PersistentVolumeClaim"]["spec"]["resources"]["requests"]["storage"] == "40Gi"
     [container] = objects["Deployment"]["spec"]["template"]["spec"]["containers"]
     assert container["image"] == f"registry.example.com/evald:{VERSION}"
 

@@ -66,7 +66,7 @@ def test_each_entry_of_the_runbook_has_its_severity_and_something_to_copy():
 )
 def test_the_runbooks_commands_and_queries_work(followed, language, text):
     reader, _ = followed
-    text = text.replace("MONITOR", "payments")
+    text = text.replace("MONITOR", "payments").replace("NUMBER", "1")
     if language == "promql":
         eventually(lambda: prometheus_api(reader, "query", query="up"))
         assert prometheus_api(reader, "query", query=text) is not None
