@@ -629,7 +629,8 @@ BEST_THRESHOLD_POSITIVE_CHANGE = WindowMetric(
 )
 THRESHOLD_COST = WindowMetric(
     "evald_threshold_cost",
-    "The expected cost that the window would have had at one of 25 fixed thresholds.",
+    "The expected cost that the window would have had at one of 25 fixed thresholds. It is left "
+    "out until the window's labels are mature.",
     (*_WINDOW, "threshold"),
     unit="cost per event",
     families=["thresholds"],
@@ -875,8 +876,8 @@ UNSENT_AGE = Metric(
 )
 DROPPED_PAIRS = Metric(
     "evald_dropped_pairs_total",
-    "The number of unsent pairs that were dropped, because more than `max_unsent` were waiting or "
-    "because their id was erased.",
+    "The number of unsent pairs that were dropped, because their topic failed while `max_unsent` "
+    "were waiting, or because their id was erased.",
     unit="pairs",
     kind="counter",
 )
@@ -923,13 +924,13 @@ LABEL_DELAY = WindowMetric(
 )
 LABELS_ONE_SIDED = Metric(
     "evald_labels_one_sided",
-    "1 if the labels all have one class, and the config has no `default_label`.",
+    "1 if the latest labels all have one class, and the config has no `default_label`.",
     unit="flag",
 )
 DECISION_UNLABELLED = Metric(
     "evald_decision_unlabelled",
-    "1 if predictions with this decision never get labels, and the config does not list it as "
-    "`unobserved`.",
+    "1 if the latest predictions with this decision get no labels while others do, and the config "
+    "does not explain that.",
     ("predicted",),
     unit="flag",
 )
