@@ -41,7 +41,8 @@ def test_reading_a_backlog_gives_the_same_metrics_as_reading_live(kafka, tmp_pat
 def test_a_topic_that_is_days_ahead_waits_on_the_broker_and_not_in_memory(kafka, tmp_path):
     """Outcomes start two days in, and a tenth of them miss their wait by a millisecond."""
     padding, peaks = 8000, []
-    for ids in (10_000, 50_000):
+    # Even the smaller backlog must be read in large batches, so that only the topics differ.
+    for ids in (40_000, 80_000):
         traffic = Traffic(ids, seed=ids)
         settings = config(kafka, m=monitor(*traffic.produce(kafka, padding), wait=WAIT))
         with Evald(tmp_path / str(ids), settings) as evald:

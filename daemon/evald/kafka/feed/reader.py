@@ -113,7 +113,10 @@ class MonitorReader:
                 deliver_at = time.monotonic() + _MAX_GATHERING_SECONDS
             if _can_be_combined(delivery):
                 gathered.append(delivery)
-                has_room = _has_room(gathered, GATHERED_EVENTS * self._fetch_budget.even_share)
+                budget = self._fetch_budget
+                # While fetches are being shrunk to save memory, combining them would undo that.
+                max_events = GATHERED_EVENTS * budget.even_share if budget.fraction == 1 else 0
+                has_room = _has_room(gathered, max_events)
                 if not (is_more_ready and has_room and time.monotonic() < deliver_at):
                     yield _take_combined(gathered)
             else:
