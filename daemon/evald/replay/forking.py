@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 # A large pipe lets the child work ahead. This is the most that Linux allows by default.
 _PIPE_BYTES = 1 << 20
-_ITEMS_AHEAD = 9  # A thread works so far ahead. A join yields three items for each batch.
+_ITEMS_AHEAD = 9  # A thread may be this many items ahead, which is three batches of a join.
 _ITEM, _FAILURE, _END = range(3)
 
 _is_child = False  # A child does not fork again.

@@ -30,9 +30,8 @@ TURN_SECONDS = 0.2
 _MAX_TURN_FACTOR = 5
 _MAX_TIME_SHARE = 0.5
 _BURST_SECONDS = 0.1
-# A patient turn waits so long for each further query, and takes on none after the second limit.
-_FOLLOW_UP_SECONDS = 0.1
-_PATIENT_TURN_SECONDS = 2.5
+_FOLLOW_UP_SECONDS = 0.1  # During a backlog, a turn waits this long for the page's next query.
+_PATIENT_TURN_SECONDS = 2.5  # Such a turn starts no further query after this long.
 
 
 class BusyError(Exception):

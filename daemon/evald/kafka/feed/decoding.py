@@ -31,7 +31,7 @@ from evald.model.records import Records
 from evald.process import available_cores
 
 _RESERVED_CORES = 2
-# A worker takes about 100 MB. So many decode even computed fields faster than the join takes them.
+# Each worker takes about 130 MB. Eight already decode faster than the join can take their events.
 _MAX_WORKERS = 8
 _IDLE_WORKER_SECONDS = 30
 

@@ -119,7 +119,7 @@ class FetchBudget:
 
     @property
     def even_share(self) -> float:
-        """Each monitor's share of what all those with a backlog divide. With 40, it is 0.025."""
+        """One divided by the number of monitors that have a backlog, or 1 if none has."""
         return 1 / max(len(self._lagging_monitors), 1)
 
     @property

@@ -48,7 +48,8 @@ _RETRY_SECONDS = 1
 # In a backlog, a delivery is made once it has this many events, or has been gathered for this long.
 GATHERED_EVENTS = 120_000
 _MAX_GATHERING_SECONDS = 1
-_BYTES_PER_EVENT = 128  # Larger predictions, such as those of many classes, are gathered in fewer.
+# A delivery has fewer events if its predictions are larger than this, as with many classes.
+_BYTES_PER_EVENT = 128
 # The detectors' work grows with the time that a delivery covers, and the daemon does it in one go.
 _MAX_GATHERED_SPAN = DAY
 
